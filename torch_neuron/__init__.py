@@ -1,0 +1,41 @@
+"""The single neuron and single-layer perceptron for PyTorch."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from torch_neuron.neuron import Neuron as Neuron
+    from torch_neuron.settings import Settings as Settings
+    from torch_neuron.training.compare import compare as compare
+    from torch_neuron.training.fit import fit as fit
+    from torch_neuron.training.fit import measure as measure
+    from torch_neuron.training.run import DivergenceError as DivergenceError
+    from torch_neuron.training.run import Interrupted as Interrupted
+    from torch_neuron.training.run import Run as Run
+    from torch_neuron.training.sweep import sweep as sweep
+
+__version__ = "0.1.0"
+
+# Each name loads on first use, so that `torch-neuron --help` does not wait for torch.
+_HOMES = {
+    "Neuron": "neuron",
+    "Settings": "settings",
+    "compare": "training.compare",
+    "fit": "training.fit",
+    "measure": "training.fit",
+    "DivergenceError": "training.run",
+    "Interrupted": "training.run",
+    "Run": "training.run",
+    "sweep": "training.sweep",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted(_HOMES)

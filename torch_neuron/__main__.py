@@ -1,0 +1,3 @@
+from torch_neuron.cli import main
+
+main()

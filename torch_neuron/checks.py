@@ -1,0 +1,57 @@
+"""Checks on single values that users type, with messages that name the cause."""
+
+import math
+from collections.abc import Collection, Iterable
+from difflib import get_close_matches
+from numbers import Integral, Real
+
+
+def suggestion(word: object, valid: Iterable[str]) -> str:
+    """The end of a message about an unknown `word`: the nearest valid one, or else all of them."""
+    valid = list(valid)
+    near = get_close_matches(str(word).lower(), valid, n=1)
+    return f"did you mean {near[0]!r}?" if near else f"choose from {', '.join(valid)}"
+
+
+def choice(name: str, value: object, valid: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in valid:
+        raise ValueError(f"unknown {name} {value!r}; {suggestion(value, valid)}")
+    return value
+
+
+def _plain(value: object) -> object:
+    """NumPy's and torch's single numbers as Python's."""
+    return value.item() if getattr(value, "ndim", 1) == 0 and hasattr(value, "item") else value
+
+
+def flag(name: str, value: object) -> bool:
+    if (value := _plain(value)) not in (True, False):
+        raise ValueError(f"{name} must be true or false, not {value!r}")
+    return bool(value)
+
+
+def whole(name: str, value: object, least: int) -> int:
+    value = _plain(value)
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise ValueError(f"{name} must be a whole number, {least} or more, not {value!r}")
+    if int(value) >= 2**63:
+        raise ValueError(f"{name} must be below 2**63, not {value!r}")
+    return int(value)
+
+
+def number(
+    name: str,
+    value: object,
+    *,
+    least: float = -math.inf,
+    above: float = -math.inf,
+    below: float = math.inf,
+) -> float:
+    value = _plain(value)
+    if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
+        raise ValueError(f"{name} must be a finite number, not {value!r}")
+    if not (float(value) >= least and above < float(value) < below):
+        limits = {"at least": least, "above": above, "below": below}
+        wanted = " and ".join(f"{word} {at:g}" for word, at in limits.items() if math.isfinite(at))
+        raise ValueError(f"{name} must be {wanted}, not {value!r}")
+    return float(value)

@@ -1,0 +1,1 @@
+"""Engines advance weights and momentum through some epochs and return numbers."""

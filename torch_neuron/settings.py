@@ -1,0 +1,67 @@
+"""The settings of a training run, with their defaults and limits. Importing this loads no torch."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
+
+from torch_neuron import checks
+
+CHOICES = {
+    "method": ("manual", "autograd"),
+    "keep": ("last", "best", "average"),
+    "goal_on": ("loss", "error", "delta"),
+    "backend": ("auto", "torch", "numba", "triton"),
+}
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How to train. Impossible values raise `ValueError`."""
+
+    rule: str | None = None  # None: the activation's default
+    method: str = "manual"
+    lr: float = 0.1
+    momentum: float = 0.0
+    epochs: int = 100
+    batch_size: int | None = 1  # None: all rows at once
+    shuffle: bool = True
+    seed: int = 0
+    weight_decay: float = 0.0
+    margin: float = 0.0
+    keep: str = "last"
+    goal: float | None = None
+    goal_on: str = "loss"
+    backend: str = "auto"
+
+    def __post_init__(self) -> None:
+        clean: dict[str, object] = {
+            "lr": checks.number("lr", self.lr, above=0),
+            "momentum": checks.number("momentum", self.momentum, least=0, below=1),
+            "epochs": checks.whole("epochs", self.epochs, 0),
+            "shuffle": checks.flag("shuffle", self.shuffle),
+            "seed": checks.whole("seed", self.seed, 0),
+            "weight_decay": checks.number("weight_decay", self.weight_decay, least=0),
+            "margin": checks.number("margin", self.margin, least=0),
+        }
+        if self.batch_size is not None:
+            clean["batch_size"] = checks.whole("batch_size", self.batch_size, 1)
+        if self.goal is not None:
+            clean["goal"] = checks.number("goal", self.goal, least=0)
+        vars(self).update(clean)
+        for name, valid in CHOICES.items():
+            checks.choice(name, getattr(self, name), valid)
+        if self.margin and self.rule != "margin":
+            raise ValueError(f"margin={self.margin:g} applies only to rule 'margin'")
+        if self.method == "autograd" and self.backend in ("numba", "triton"):
+            raise ValueError(
+                f"backend {self.backend!r} runs only the manual method; "
+                "method 'autograd' always runs on torch"
+            )
+
+    def changed(self, **changes: Any) -> Self:
+        """A copy with some settings changed; a mistyped name gets the nearest valid one."""
+        for name in changes:
+            checks.choice("setting", name, NAMES)
+        return replace(self, **changes)
+
+
+NAMES = tuple(field.name for field in fields(Settings))

@@ -1,0 +1,63 @@
+"""Users' numbers and device names as torch's, and how much rounding each dtype brings."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+Array = NDArray[Any]
+
+
+def tie_tolerance(dtype: torch.dtype) -> float:
+    """The share of a sum's size that rounding may account for. Float64 can afford to be generous."""
+    return 256 * 2.0**-52 if dtype == torch.float64 else 8 * 2.0**-23
+
+
+def as_device(device: torch.device | str | None) -> torch.device | None:
+    """The named device, if this machine has it."""
+    if device is None:
+        return None
+    try:
+        found = torch.device(device)
+    except RuntimeError:
+        raise ValueError(f"unknown device {device!r}; use 'cpu' or 'cuda'") from None
+    if found.type == "cuda" and (found.index or 0) >= (count := torch.cuda.device_count()):
+        raise ValueError(f"device '{found}' is not available: torch finds {count} CUDA device(s)")
+    return found
+
+
+def as_array(name: str, values: Any) -> Array:
+    """Tensors, arrays, data frames or lists as an array of real numbers, copied only if need be."""
+    if isinstance(values, Tensor):
+        values = values.float() if values.dtype == torch.bfloat16 else values
+        values = values.to_dense().numpy(force=True)
+    if np.ma.is_masked(values):  # type: ignore[no-untyped-call]
+        values = values.astype(float).filled(np.nan)
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        sizes = [np.size(np.array(row, dtype=object)) for row in values]
+        odd = next((i for i, size in enumerate(sizes) if size != sizes[0]), 0)
+        raise ValueError(
+            f"{name} is ragged: row {odd} has {sizes[odd]} value(s) and row 0 has {sizes[0]} "
+            "(counting from 0)"
+        ) from None
+    if array.dtype.kind == "O":
+        try:
+            return array.astype(float)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{name} must hold numbers: {error}") from None
+    if array.dtype.kind not in "biuf":
+        kind = "text" if array.dtype.kind in "US" else array.dtype.name
+        raise ValueError(f"{name} must hold real numbers, not {kind}")
+    return array
+
+
+def finite_tensor(name: str, values: Any) -> Tensor:
+    """A float64 copy of `values`, so that typed decimals lose no digits on the way."""
+    array = np.array(as_array(name, values), dtype=np.float64)
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} must be finite, but one value is NaN or infinite")
+    return torch.from_numpy(array)

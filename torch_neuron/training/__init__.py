@@ -1,0 +1,1 @@
+"""Training runs: fit, sweep and compare, when they stop, and what they record."""
