@@ -1,9 +1,11 @@
 """The `torch-neuron` command. Its modules import the heavy libraries only inside a command."""
 
-import os
 import sys
+from typing import NoReturn
 
 import typer
+
+from torch_neuron.cli import demo
 
 app = typer.Typer(
     help="The single neuron and single-layer perceptron: train, explain and check.",
@@ -14,6 +16,26 @@ app = typer.Typer(
 )
 
 
+@app.callback()
+def _group() -> None:
+    pass
+
+
+app.command()(demo.demo)
+
+
+def _refuse(message: str) -> NoReturn:
+    print(f"torch-neuron: {message}", file=sys.stderr)
+    sys.exit(2)
+
+
 def main() -> None:
     """Run a command. A user's mistake ends as a line or two on standard error and status 2."""
-    app(prog_name="torch-neuron")
+    try:
+        sys.exit(app(sys.argv[1:] or ["--help"], prog_name="torch-neuron", standalone_mode=False))
+    except typer.TyperException as error:
+        _refuse(error.format_message())
+    except OSError as error:
+        _refuse(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    except (ValueError, ArithmeticError) as error:  # DivergenceError is an ArithmeticError
+        _refuse(str(error))

@@ -1,0 +1,50 @@
+"""The order of rows: a Fisher–Yates shuffle that depends on the seed and the epoch alone."""
+
+import numpy as np
+
+from torch_neuron.engines.contract import Job, Orders
+from torch_neuron.tensors import Array
+
+WORD = 0xFFFFFFFF
+
+
+def mix(value: int) -> int:
+    """A 32-bit hash whose products fit in int64, so Python and numba compute the same one."""
+    value &= WORD
+    value = ((value ^ (value >> 16)) * 0x21F0AAAD) & WORD
+    value = ((value ^ (value >> 15)) * 0x735A2D97) & WORD
+    return value ^ (value >> 15)
+
+
+def shuffle(rows: Array, seeds: Array, first_epoch: int) -> None:
+    """Fill rows (seeds, epochs, n) with permutations."""
+    for s in range(rows.shape[0]):
+        seed = int(seeds[s])
+        for e in range(rows.shape[1]):
+            epoch = first_epoch + e
+            start = mix(mix(mix(seed ^ 0x3C6EF372) + (seed >> 32)) + epoch)
+            salt = mix(mix(epoch + 0x1E3779B9) + (epoch >> 32) + (seed & WORD))
+            for i in range(rows.shape[2]):
+                j = (mix(mix(start + i) ^ salt) * (i + 1)) >> 32
+                rows[s, e, i] = rows[s, e, j]
+                rows[s, e, j] = i
+
+
+def orders(job: Job, trials: Array, first_epoch: int, epochs: int, compiled: bool) -> Orders:
+    """The rows that `trials` meet in the epochs from `first_epoch`, counted from 0."""
+    n = job.data.rows
+    if not job.shuffle:
+        listed = np.broadcast_to(np.arange(n, dtype=np.int32), (1, epochs, n))
+        return Orders(listed, np.zeros(len(trials), np.int64))
+    seeds, stream = job.seed[trials], np.zeros(1, np.int64)
+    if len(trials) > 1:
+        seeds, stream = np.unique(seeds, return_inverse=True)
+    rows = np.empty((len(seeds), epochs, n), np.int32)
+    # Interpreted, a row costs a microsecond: nothing beside a torch step for every few rows.
+    if compiled or (rows.size > 500 and job.batch_size > 4):
+        from torch_neuron.engines.cpu.build import compiled_shuffle
+
+        compiled_shuffle()(rows, seeds, first_epoch)
+    else:
+        shuffle(rows, seeds, first_epoch)
+    return Orders(rows, stream)

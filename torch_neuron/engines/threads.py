@@ -1,0 +1,36 @@
+"""Shares work among as many threads as torch is set to use. None outlives the call."""
+
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
+from typing import TypeVar
+
+import torch
+
+Part = TypeVar("Part")
+Result = TypeVar("Result")
+
+_local = threading.local()
+
+
+def available() -> int:
+    """Threads free for the caller: just its own if it is already one of a team."""
+    return 1 if getattr(_local, "in_team", False) else torch.get_num_threads()
+
+
+def ranges(first: int, last: int) -> list[tuple[int, int]]:
+    """An even share of first…last for each free thread."""
+    count = min(available(), last - first)
+    return list(pairwise(first + (last - first) * i // count for i in range(count + 1)))
+
+
+def run(work: Callable[[Part], Result], parts: Sequence[Part]) -> list[Result]:
+    count = min(available(), len(parts))
+    if count <= 1:
+        return [work(part) for part in parts]
+    pool = ThreadPoolExecutor(count, initializer=setattr, initargs=(_local, "in_team", True))
+    try:
+        return list(pool.map(work, parts))
+    finally:
+        pool.shutdown(cancel_futures=True)
