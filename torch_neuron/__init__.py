@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from torch_neuron import plots as plots
     from torch_neuron.neuron import Neuron as Neuron
     from torch_neuron.settings import Settings as Settings
     from torch_neuron.training.compare import compare as compare
@@ -20,6 +21,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "Neuron": "neuron",
     "Settings": "settings",
+    "plots": "plots",
     "compare": "training.compare",
     "fit": "training.fit",
     "measure": "training.fit",
@@ -33,7 +35,8 @@ _HOMES = {
 def __getattr__(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    value = globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    home = import_module(f"{__name__}.{_HOMES[name]}")
+    value = globals()[name] = home if _HOMES[name] == name else getattr(home, name)
     return value
 
 

@@ -1,0 +1,1 @@
+"""For teaching: worked solutions, marking, proofs of separability and pictures."""

@@ -1,0 +1,79 @@
+"""Saving a picture: to a file, to TensorBoard, or both."""
+
+import base64
+import io
+import time
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+STILL = ("png", "svg", "pdf", "jpg", "jpeg", "webp")
+DPI = 120
+
+
+@dataclass(frozen=True)
+class Gif:
+    """A moving picture, which a notebook shows and `save` writes."""
+
+    data: bytes = field(repr=False)
+    frames: int
+
+    def _repr_html_(self) -> str:
+        return f'<img src="data:image/gif;base64,{base64.b64encode(self.data).decode()}">'
+
+
+def check_file(path: str | PathLike[str], formats: tuple[str, ...] = STILL) -> str:
+    """The format that `path` asks for. Call it before long work, so that a slip costs nothing."""
+    path = Path(path)
+    if (kind := path.suffix.lower().removeprefix(".")) not in formats:
+        endings = ", ".join(f".{name}" for name in formats)
+        raise ValueError(f"cannot save this picture as {str(path)!r}: end the name in {endings}")
+    if not path.parent.is_dir():
+        raise ValueError(f"cannot save {str(path)!r}: there is no folder {str(path.parent)!r}")
+    return kind
+
+
+def _encoded(picture: Axes | Figure | Gif, kind: str) -> bytes:
+    if isinstance(picture, Gif):
+        return picture.data
+    buffer = io.BytesIO()
+    picture.figure.figure.savefig(buffer, format=kind, dpi=DPI, bbox_inches="tight")
+    return buffer.getvalue()
+
+
+def save(
+    picture: Axes | Figure | Gif,
+    path: str | PathLike[str] | None = None,
+    *,
+    log_dir: str | PathLike[str] | None = None,
+    tag: str | None = None,
+) -> None:
+    """Write the whole figure to `path`, in the format of its ending, and log it in `log_dir`.
+
+    Give a run's own `run.log_dir`, and TensorBoard shows the picture with that run, under `tag`
+    (by default the file's name).
+    """
+    if path is None and log_dir is None:
+        raise ValueError("save needs a path, a log_dir or both")
+    formats = ("gif",) if isinstance(picture, Gif) else STILL
+    kind = formats[0] if path is None else check_file(path, formats)
+    data = _encoded(picture, kind)  # first, so that a failure leaves an older file whole
+    if path is not None:
+        Path(path).write_bytes(data)
+    if log_dir is not None:
+        name = tag or ("picture" if path is None else Path(path).stem)
+        _log(data if kind == formats[0] else _encoded(picture, "png"), Path(log_dir), name)
+
+
+def _log(image: bytes, folder: Path, tag: str) -> None:
+    from tensorboard.compat.proto.event_pb2 import Event
+    from tensorboard.summary.writer.event_file_writer import EventFileWriter
+
+    event = Event(wall_time=time.time())
+    event.summary.value.add(tag=f"pictures/{tag}").image.encoded_image_string = image
+    writer = EventFileWriter(str(folder))
+    writer.add_event(event)
+    writer.close()

@@ -1,0 +1,56 @@
+"""What all pictures share: sizes fit for a slide, and shapes that differ as well as colours."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+COLOURS = ("#005a9c", "#e69f00", "#009e73", "#7a2048", "#56b4e9", "#d55e00", "#555555")
+MARKERS = "os^Dv<>Ph"
+DASHES: tuple[Any, ...] = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)))
+WIDTH, HEIGHT = 6.6, 4.8  # of one panel, in inches
+# Users' names are shown as they are, never read as mathtext or TeX.
+LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
+
+
+def canvas(columns: int = 1, rows: int = 1, size: tuple[float, float] | None = None) -> list[Axes]:
+    """The axes of a new figure, row by row, without pyplot. `size` is one panel's, in inches."""
+    width, height = size or (WIDTH, HEIGHT)
+    figure = Figure((width * columns, height * rows), layout="constrained")
+    return list(figure.subplots(rows, columns, squeeze=False).flat)
+
+
+def axes_or_new(ax: Axes | None) -> Axes:
+    if ax is None:
+        from matplotlib import pyplot
+
+        ax = pyplot.subplots(figsize=(WIDTH, HEIGHT), layout="constrained")[1]
+    return ax
+
+
+def look(index: int, **more: Any) -> dict[str, Any]:
+    """The colour, marker and dashes of a series."""
+    return {
+        "color": COLOURS[index % len(COLOURS)],
+        "marker": MARKERS[index % len(MARKERS)],
+        "linestyle": DASHES[index % len(DASHES)],
+        **more,
+    }
+
+
+def name_axes(ax: Axes, x: object, y: object, title: str | None) -> None:
+    ax.set_xlabel(str(x), fontsize=13, **LITERAL)
+    ax.set_ylabel(str(y), fontsize=13, **LITERAL)
+    ax.tick_params(labelsize=11)
+    if title is not None:
+        ax.set_title(title, fontsize=14, **LITERAL)
+
+
+def legend(owner: Any, entries: Sequence[tuple[Artist, object]], **options: Any) -> None:
+    """A legend on axes or a figure. Labels are set afterwards, or one like "_id" would vanish."""
+    handles = [handle for handle, _ in entries]
+    box = owner.legend(handles, [" "] * len(entries), **({"fontsize": 11} | options))
+    for text, (_, label) in zip(box.get_texts(), entries, strict=True):
+        text.set(text=str(label), **LITERAL)
