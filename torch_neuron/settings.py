@@ -1,6 +1,8 @@
 """The settings of a training run, with their defaults and limits. Importing this loads no torch."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from typing import Any, Self
 
 from torch_neuron import checks
@@ -10,6 +12,14 @@ CHOICES = {
     "keep": ("last", "best", "average"),
     "goal_on": ("loss", "error", "delta"),
     "backend": ("auto", "torch", "numba", "triton"),
+}
+
+# The settings that may differ between the trials of a sweep, each with its check.
+GRID: dict[str, Callable[[object], float]] = {
+    "lr": partial(checks.number, "lr", above=0),
+    "momentum": partial(checks.number, "momentum", least=0, below=1),
+    "weight_decay": partial(checks.number, "weight_decay", least=0),
+    "seed": partial(checks.whole, "seed", least=0),
 }
 
 
@@ -33,15 +43,10 @@ class Settings:
     backend: str = "auto"
 
     def __post_init__(self) -> None:
-        clean: dict[str, object] = {
-            "lr": checks.number("lr", self.lr, above=0),
-            "momentum": checks.number("momentum", self.momentum, least=0, below=1),
-            "epochs": checks.whole("epochs", self.epochs, 0),
-            "shuffle": checks.flag("shuffle", self.shuffle),
-            "seed": checks.whole("seed", self.seed, 0),
-            "weight_decay": checks.number("weight_decay", self.weight_decay, least=0),
-            "margin": checks.number("margin", self.margin, least=0),
-        }
+        clean: dict[str, object] = {name: GRID[name](getattr(self, name)) for name in GRID}
+        clean["epochs"] = checks.whole("epochs", self.epochs, 0)
+        clean["shuffle"] = checks.flag("shuffle", self.shuffle)
+        clean["margin"] = checks.number("margin", self.margin, least=0)
         if self.batch_size is not None:
             clean["batch_size"] = checks.whole("batch_size", self.batch_size, 1)
         if self.goal is not None:

@@ -11,7 +11,7 @@ Array = NDArray[Any]
 
 
 def tie_tolerance(dtype: torch.dtype) -> float:
-    """The share of a sum's size that rounding may account for. Float64 can afford to be generous."""
+    """The share of a sum's size that rounding may account for. Float64 can afford more."""
     return 256 * 2.0**-52 if dtype == torch.float64 else 8 * 2.0**-23
 
 

@@ -1,6 +1,6 @@
 """The independent witness: a loss, `backward()` and `torch.optim.SGD`.
 
-Training here uses none of the hand-written slopes and δs, or agreeing with them would prove nothing.
+Training here uses none of the hand-written slopes and δs, or agreement would prove nothing.
 """
 
 from collections.abc import Callable

@@ -41,7 +41,7 @@ def orders(job: Job, trials: Array, first_epoch: int, epochs: int, compiled: boo
         seeds, stream = np.unique(seeds, return_inverse=True)
     rows = np.empty((len(seeds), epochs, n), np.int32)
     # Interpreted, a row costs a microsecond: nothing beside a torch step for every few rows.
-    if compiled or (rows.size > 500 and job.batch_size > 4):
+    if compiled or (rows.size > 500 and (job.batch_size > 4 or job.device.type != "cpu")):
         from torch_neuron.engines.cpu.build import compiled_shuffle
 
         compiled_shuffle()(rows, seeds, first_epoch)

@@ -49,7 +49,7 @@ class Rows:
         else:  # slices copy nothing
             for first in rows.reshape(len(rows), -1)[:, 0].tolist():
                 starts = range(first, first + n, size)
-                yield (self.batch(slice(at, min(at + size, first + n))) for at in starts)  # noqa: B023
+                yield (self.batch(slice(at, min(at + size, first + n))) for at in starts)
 
 
 def tensor(job: Job, values: Array) -> Tensor:

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from itertools import pairwise
 from typing import TypeVar
 
@@ -16,7 +16,7 @@ _local = threading.local()
 
 def available() -> int:
     """Threads free for the caller: just its own if it is already one of a team."""
-    return 1 if getattr(_local, "in_team", False) else torch.get_num_threads()
+    return 1 if hasattr(_local, "over") else torch.get_num_threads()
 
 
 def ranges(first: int, last: int) -> list[tuple[int, int]]:
@@ -26,11 +26,16 @@ def ranges(first: int, last: int) -> list[tuple[int, int]]:
 
 
 def run(work: Callable[[Part], Result], parts: Sequence[Part]) -> list[Result]:
+    """`work` on each part. After Ctrl-C or an error, a team's members stop at their next `run`."""
+    if hasattr(_local, "over") and _local.over.is_set():
+        raise CancelledError
     count = min(available(), len(parts))
     if count <= 1:
         return [work(part) for part in parts]
-    pool = ThreadPoolExecutor(count, initializer=setattr, initargs=(_local, "in_team", True))
+    over = threading.Event()
+    pool = ThreadPoolExecutor(count, initializer=setattr, initargs=(_local, "over", over))
     try:
         return list(pool.map(work, parts))
     finally:
+        over.set()
         pool.shutdown(cancel_futures=True)

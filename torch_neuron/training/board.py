@@ -17,7 +17,6 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from torch_neuron.settings import Settings
 from torch_neuron.tensors import Array
 from torch_neuron.training.run import Run
 
@@ -59,8 +58,8 @@ def _tag(column: str) -> str:
 
 
 class Board:
-    def __init__(self, parent: str | PathLike[str], settings: Settings, first: int) -> None:
-        self.folder = new_folder(parent, f"{settings.rule}-{settings.method}")
+    def __init__(self, parent: str | PathLike[str], label: str, first: int) -> None:
+        self.folder = new_folder(parent, label)
         self.file = (self.folder / f"events.out.tfevents.{int(time.time())}").open("xb")
         self.writer = RecordWriter(self.file)
         self.writer.write(

@@ -107,6 +107,7 @@ def train(
     log_dir: str | PathLike[str] | None = None,
     progress: bool = True,
     watch: Watcher | None = None,
+    label: str | None = None,
 ) -> Run:
     """`fit` on a checked problem. Divergence is returned as a stop like any other."""
     training, state = begin(problem, resume)
@@ -116,7 +117,8 @@ def train(
         if log_dir is not None:
             from torch_neuron.training.board import Board
 
-            board = stack.enter_context(Board(log_dir, problem.settings, first))
+            label = label or f"{problem.settings.rule}-{problem.settings.method}"
+            board = stack.enter_context(Board(log_dir, label, first))
         show = stack.enter_context(progress_bar("epochs", problem.settings.epochs, progress))
 
         def conclude(state: State, stop: Array, scores: Scores | None, held: Scores | None) -> Run:
@@ -145,7 +147,9 @@ def train(
                     if watcher is not None and done:
                         watcher(rows, weights)
                 show(int(state.epoch[0]) - first)
-            stop, tally, held = training.finish(ONLY, state, stretch.stop)
+            stop, tally, held = training.finish(
+                ONLY, kept(state), stretch.stop, int(state.epoch[0])
+            )
         except KeyboardInterrupt:
             if not parts:
                 raise
@@ -176,7 +180,7 @@ def begin(problem: Problem, resume: Run | None = None) -> tuple[Training, State]
     for name, value in form_of(problem.neuron).items():
         if value != resume.form[name]:
             raise ValueError(
-                f"cannot resume: the run has {name}={resume.form[name]!r} and the neuron has {value!r}"
+                f"cannot resume: the run has {name}={resume.form[name]!r}, the neuron {value!r}"
             )
     # The run's own bounds cover its start; new data or a higher lr can only widen them.
     zero = np.zeros_like(start)
@@ -184,9 +188,8 @@ def begin(problem: Problem, resume: Run | None = None) -> tuple[Training, State]
         problem, grid, np.maximum(resume.band, plan.tie_band(problem, zero, grid["lr"]))
     )
     scale = np.maximum(resume.scale, start_scale(problem, zero))
-    learns = np.array([job.learns_weight] * problem.neuron.in_features + [job.learns_bias])
     factor = _memory_unit(resume.settings) / _memory_unit(settings) * (settings.momentum > 0)
-    memory = (resume.state.memory * factor * learns).astype(start.dtype)
+    memory = (resume.state.memory * factor * plan.learnable(problem.neuron)).astype(start.dtype)
     anchor = resume.state.anchor if factor == 1 or not settings.momentum else None
     state = resume.state._replace(memory=memory, anchor=anchor).keeping(settings.keep)
     return Training(problem, job, scale), state

@@ -73,7 +73,7 @@ class Training:
             until = self.engines.handover if epoch < self.engines.handover else last
             count = max(1, min(count, min(until, last) - epoch, self._most(trials, state, epoch)))
 
-            rows = orders(job, trials, epoch, count, compiled=engine.name != "torch")
+            rows = orders(job, trials, epoch, count, compiled=engine.name == "numba")
             trace = engine.advance(trials, state.weights, state.memory, rows)
             with np.errstate(all="ignore"):  # a diverging trial overflows, and is then marked
                 stretch = self._review(trials, state, trace, last)
@@ -115,7 +115,7 @@ class Training:
             updates = before.averaged + steps * -(-job.data.rows // job.batch_size)
             path = path._replace(total=trace.totals.cumsum(0), averaged=updates)
         tally = None
-        if self.problem.validation or before.best is not None:
+        if (self.problem.validation and job.history) or before.best is not None:
             tally = self._judged(trials, kept(path), epoch)
         if tally is not None and before.best is not None:
             scores = np.vstack([before.best_score, self._score(tally)])
@@ -135,10 +135,12 @@ class Training:
         state = state._replace(anchor=self.judge.anchor(before, path, at)).where(at >= 0, before)
         return Stretch(trials, state, stop, trace.weights, trace.tally, tally)
 
-    def finish(self, trials: Array, state: State, stop: Array) -> tuple[Array, Array, Array | None]:
+    def finish(
+        self, trials: Array, weights: Array, stop: Array, epochs: int
+    ) -> tuple[Array, Array, Array | None]:
         """The final reason for each stop, and the tallies of the weights returned."""
-        engine = self.engines.at(max(int(state.epoch.max()) - 1, 0))
-        weights, held_out = kept(state)[None], self.problem.validation
+        engine, held_out = self.engines.at(max(epochs - 1, 0)), self.problem.validation
+        weights = weights[None]
         with np.errstate(all="ignore"):
             tally = engine.measure(trials, weights, self.job.data)[0]
             validation = engine.measure(trials, weights, held_out)[0] if held_out else None

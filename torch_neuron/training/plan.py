@@ -12,11 +12,10 @@ from torch_neuron.engines.contract import Data, Engine, Job
 from torch_neuron.engines.stepwise import TorchEngine
 from torch_neuron.neuron import Neuron
 from torch_neuron.rules import rule_for
-from torch_neuron.settings import Settings
+from torch_neuron.settings import GRID, Settings
 from torch_neuron.tensors import Array, tie_tolerance
 from torch_neuron.training.data import prepare
 
-GRID = ("lr", "momentum", "weight_decay", "seed")  # the settings that may differ between trials
 CLASSROOM_ROWS, CLASSROOM_WEIGHTS, CLASSROOM_STEPS = 32, 64, 2000
 
 
@@ -70,6 +69,12 @@ def weights_of(neuron: Neuron) -> Array:
     w = neuron.weight.numpy(force=True)
     b = np.zeros(len(w), w.dtype) if neuron.bias is None else neuron.bias.numpy(force=True)
     return np.concatenate([w, b[:, None]], 1)
+
+
+def learnable(neuron: Neuron) -> Array:
+    """Which of the in + 1 columns of weights are not frozen."""
+    bias = neuron.bias is not None and neuron.bias.requires_grad
+    return np.append(np.full(neuron.in_features, neuron.weight.requires_grad), bias)
 
 
 def set_weights(neuron: Neuron, weights: Array, band: Array) -> None:
@@ -155,7 +160,7 @@ class Engines:
             self.backend = "torch" if self.method == "autograd" else _fastest(job)
             rows, columns = job.data.inputs.shape
             small = rows <= CLASSROOM_ROWS and columns * job.outputs <= CLASSROOM_WEIGHTS
-            if small and job.history and self.backend != "torch":
+            if small and job.history and not job.data.sparse and self.backend != "torch":
                 self.handover = CLASSROOM_STEPS // -(-rows // job.batch_size)
 
     def at(self, epoch: int) -> Engine:

@@ -72,7 +72,9 @@ def weight_columns(weights: Array, bias: bool) -> dict[str, Array]:
 
 
 def as_records(columns: dict[str, Array]) -> Array:
-    records = np.empty(len(columns["epoch"]), [(name, c.dtype) for name, c in columns.items()])
+    records = np.empty(
+        len(next(iter(columns.values()))), [(name, c.dtype) for name, c in columns.items()]
+    )
     for name, column in columns.items():
         records[name] = column
     return records
@@ -170,10 +172,12 @@ class Run:
             if by_goal
             else "no row needs an update"
         )
+        back = "the weights came back to an earlier state with rows still wrong"
+        stuck = "δ is tiny because an output is stuck on the wrong side"
         return {
             "converged": f"Converged {after}: {why}.",
-            "cycling": f"Cycling {after}: the weights came back to an earlier state with rows still wrong.",
-            "saturated": f"Saturated {after}: δ is tiny because an output is stuck on the wrong side.",
+            "cycling": f"Cycling {after}: {back}.",
+            "saturated": f"Saturated {after}: {stuck}.",
             "max_epochs": f"Stopped {after}, the most allowed (max_epochs).",
             "diverged": f"Diverged in epoch {self.epochs + 1:,}: the weights grow without bound. "
             "The neuron keeps its last good weights.",
@@ -212,7 +216,7 @@ class Run:
 
 
 class DivergenceError(ArithmeticError):
-    """Training blew up. `run` records it up to the last good epoch, whose weights the neuron has."""
+    """Training blew up. `run` ends at the last good epoch, whose weights the neuron keeps."""
 
     def __init__(self, run: Run) -> None:
         super().__init__(run)

@@ -86,9 +86,9 @@ def train_dense(x: Any, task: Any, start: Any, end: Any, seen: Any, scratch: Any
                     target = fill(z, t[i, out] if t.size else 0)
                     if record:
                         store(seen.z, (epoch, trial, out, k), z)
-                        store(seen.t, (epoch, trial, out, k), target)
+                        store(seen.t, (epoch, out, k), target)
                         if weighted:
-                            store(seen.importance, (epoch, trial, k), weight)
+                            store(seen.importance, (epoch, k), weight)
                     if not task.learn:
                         continue
                     band = fill(z, task.band[trial, out])
@@ -126,7 +126,7 @@ def train_dense(x: Any, task: Any, start: Any, end: Any, seen: Any, scratch: Any
                     hush(change)
 
             if task.learn:
-                end.updates[epoch, trial, task.first] = updates
+                end.updates[epoch, trial, task.first] += updates
                 for o in range(outputs):
                     for j in range(d + 1):
                         at, source = (epoch, trial, task.first + o, j), j if j < d else bias
@@ -134,7 +134,8 @@ def train_dense(x: Any, task: Any, start: Any, end: Any, seen: Any, scratch: Any
                         if coasts:
                             end.memory[at] = change[o, source]
                         if average:
-                            end.totals[at], sums[o, source] = sums[o, source], 0
+                            end.totals[at] += sums[o, source]
+                            sums[o, source] = 0
 
 
 def largest_square(x: Any, first: int, last: int) -> Any:

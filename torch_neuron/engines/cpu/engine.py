@@ -8,7 +8,7 @@ from torch_neuron.engines import threads
 from torch_neuron.engines.contract import UPDATES, Data, Job, Orders, Trace, merge
 from torch_neuron.engines.cpu.build import build
 from torch_neuron.engines.cpu.dense import largest_square, train_dense
-from torch_neuron.engines.cpu.lanes import train_lanes
+from torch_neuron.engines.cpu.lanes import sum_columns, train_lanes
 from torch_neuron.engines.cpu.sparse import largest_sparse_square, train_sparse
 from torch_neuron.engines.cpu.tally import tally_rows
 from torch_neuron.engines.formulas import Maths
@@ -44,6 +44,8 @@ class Start(NamedTuple):
 
 
 class End(NamedTuple):
+    """The loops write the first two, which may be the memory of `Start`, and add to the others."""
+
     weights: Array
     memory: Array
     totals: Array
@@ -51,11 +53,11 @@ class End(NamedTuple):
 
 
 class Seen(NamedTuple):
-    """Each row's z, target and importance in the order met: (epochs, trials, [out,] rows)."""
+    """Each row's z, target and importance in the order met. Trials that record share an order."""
 
-    z: Array
-    t: Array
-    importance: Array
+    z: Array  # (epochs, trials, out, rows)
+    t: Array  # (epochs, out, rows)
+    importance: Array  # (epochs, rows), or one row of ones
 
 
 def frozen(array: Array) -> Array:
@@ -99,15 +101,13 @@ def largest_norm(x: Any, real: Any) -> float:
 
 class NumbaEngine:
     name = "numba"
-    speed = 2e9
+    speed = 4e9
 
     def __init__(self, job: Job) -> None:
         self.job, self.maths, self.columns = job, Maths.of(job), job.data.inputs.shape[1]
-        self.coasts = bool(job.momentum.any())
+        self.coasts, self.many = bool(job.momentum.any()), len(job.lr) > 1
         # Decided for the whole job, so that a trial's digits do not depend on its neighbours.
-        together = len(job.lr) // (
-            len(np.unique(job.seed)) if job.shuffle and len(job.lr) > 1 else 1
-        )
+        together = len(job.lr) // (len(np.unique(job.seed)) if job.shuffle and self.many else 1)
         size, self.lanes = np.dtype(job.real).itemsize, 0
         if together >= 4 and job.batch_size == 1 and not job.data.sparse and self.columns <= 2048:
             # Short rows wait on the activation, so they take more trials at a time.
@@ -115,80 +115,70 @@ class NumbaEngine:
             self.lanes = min(widest, max(32 // size, 1 << (together - 1).bit_length()))
 
     def advance(self, trials: Array, weights: Array, memory: Array, orders: Orders) -> Trace:
-        job, (_, epochs, n) = self.job, orders.rows.shape
+        job, data, (_, epochs, n) = self.job, self.job.data, orders.rows.shape
         shape = (epochs, *weights.shape)
+        totals = np.zeros(shape if job.average else (0, 0, 0, 0))
         end = End(
-            np.empty(shape, job.real),
-            np.zeros(shape, job.real),
-            np.empty(shape if job.average else (0, 0, 0, 0)),
-            np.zeros(shape[:-1]),
+            np.empty(shape, job.real), np.zeros(shape, job.real), totals, np.zeros(shape[:-1])
         )
         tally = np.zeros((epochs, len(trials), 5))
-        task = self._task(job.data, trials, orders, learn=True)
+        task = self._task(data, trials, orders, learn=True)
         start = Start(np.array(weights), np.array(memory))
-        span = self._span(job.data, self.lanes or 1, job.batch_size)
-        if n <= span:
-            limit = CALL // self._row_cost(job.data)
-            step = max(
-                1,
-                (min(limit, RECORD // job.outputs) if job.history else limit) // (n * len(trials)),
-            )
-            for at in range(0, epochs, step):
-                some = slice(at, at + step)
-                part = End(*(array[some] for array in end))
-                self._run(
-                    job.data, task._replace(rows=orders.rows[:, some]), start, part, tally[some]
-                )
+        # A call holds several short epochs, or a span of one long one.
+        span = max(1, self._span(data) // job.batch_size) * job.batch_size
+        step = max(
+            1, span // n if job.history else CALL // (self._row_cost(data) * n * len(trials))
+        )
+        for first in range(0, epochs, step if n <= span else 1):
+            some = slice(first, first + (step if n <= span else 1))
+            part = End(*(array[some] for array in end))
+            for at in range(0, n, span):
+                rows = frozen(np.ascontiguousarray(orders.rows[:, some, at : at + span]))
+                self._run(data, task._replace(rows=rows), start, part, tally[some])
                 start = Start(part.weights[-1], part.memory[-1])
-        else:
-            end.totals.fill(0)
-            for epoch in range(epochs):
-                some = slice(epoch, epoch + 1)
-                totals, updates = end.totals[some], end.updates[some]
-                for at in range(0, n, span):
-                    part = End(end.weights[some], end.memory[some], totals.copy(), updates.copy())
-                    rows = orders.rows[:, some, at : at + span]
-                    self._run(job.data, task._replace(rows=rows), start, part, tally[some])
-                    start = Start(part.weights[0].copy(), part.memory[0].copy())
-                    totals += part.totals
-                    updates += part.updates
         if not job.history:
             tally[..., UPDATES] = end.updates.sum(-1)
         return Trace(end.weights, end.memory, end.totals if job.average else None, tally)
 
     def measure(self, trials: Array, weights: Array, data: Data) -> Array:
-        # Each state is a trial that reads the rows once and learns nothing.
-        states = np.array(weights).reshape(-1, *weights.shape[2:])
-        trials, n = np.tile(trials, len(weights)), data.rows
-        span = min(n, self._span(data, 1, 1))
-        step = max(1, self._span(data, 1, 1) // span)
-        nothing = np.empty((0, 0, 0, 0), self.job.real)
+        states, real = np.array(weights).reshape(-1, *weights.shape[2:]), self.job.real
+        trials, n, span = np.tile(trials, len(weights)), data.rows, min(data.rows, self._span(data))
+        transposed = self.many and not data.sparse
+        if transposed:
+            span = min(span, max(64, RECORD // 4 // self.columns))
+        elif span * self._row_cost(data) > SHARE:
+            span = -(-span // 2)  # for two threads, yet alike on any machine: sums must round alike
+        step, nothing = max(1, self._span(data) // span), np.empty((0, 0, 0, 0), real)
         end = End(nothing, nothing, np.empty((0, 0, 0, 0)), np.empty((0, 0, 0)))
 
-        def read(bounds: tuple[int, int]) -> Array:
-            tally, rows = np.zeros((1, len(states), 5)), np.arange(*bounds, dtype=np.int32)
+        def read(rows: range) -> Array:
+            tally = np.zeros((1, len(states), 5))
+            order = frozen(np.arange(rows.start, rows.stop, dtype=np.int32)[None, None])
             for at in range(0, len(states), step):
                 some = slice(at, at + step)
-                orders = Orders(rows[None, None], np.zeros(len(states[some]), np.int64))
+                orders = Orders(order, np.zeros(len(states[some]), np.int64))
                 task = self._task(data, trials[some], orders, learn=False)
-                self._run(data, task, Start(states[some], states[some]), end, tally[:, some])
+                if transposed:
+                    self._tally(data, task, self._see(data, rows, states[some]), tally[:, some])
+                else:  # each state is a trial that reads the rows once and learns nothing
+                    self._run(data, task, Start(states[some], states[some]), end, tally[:, some])
             return tally
 
-        # Halves are for two threads, but are cut alike on any machine so that sums round alike.
-        span = -(-span // 2) if span * self._row_cost(data) > SHARE else span
-        first, *others = threads.run(read, [(at, min(at + span, n)) for at in range(0, n, span)])
-        for other in others:
-            merge(first, other)
-        return first.reshape(*weights.shape[:2], 5)
+        tally = np.zeros((1, len(states), 5))
+        for at in range(0, n, 64 * span):
+            starts = range(at, min(at + 64 * span, n), span)
+            for more in threads.run(read, [range(i, min(i + span, n)) for i in starts]):
+                merge(tally, more)
+        return tally.reshape(*weights.shape[:2], 5)
 
     def _row_cost(self, data: Data) -> int:
         entries = data.inputs.nnz // data.rows * 4 if data.sparse else self.columns
         return int(entries + 32) * self.job.outputs
 
-    def _span(self, data: Data, lanes: int, batch_size: int) -> int:
-        """Rows for one call: whole batches, and a number that the data's shape alone decides."""
-        most = min(CALL // (self._row_cost(data) * lanes), max(4096, RECORD // self.job.outputs))
-        return max(1, most // batch_size) * batch_size
+    def _span(self, data: Data) -> int:
+        """Rows for one call. The data's shape alone decides, since it can affect rounding."""
+        most = CALL // (self._row_cost(data) * (64 if self.many and not data.sparse else 1))
+        return max(1, min(most, max(4096, RECORD // self.job.outputs)))
 
     def _task(self, data: Data, trials: Array, orders: Orders, learn: bool) -> Task:
         job, real = self.job, self.job.real
@@ -213,11 +203,12 @@ class NumbaEngine:
     def _run(self, data: Data, task: Task, start: Start, end: End, tally: Array) -> None:
         """One call of the loop, shared among threads by outputs, and the tally of what it saw."""
         job, real, (_, epochs, n) = self.job, self.job.real, task.rows.shape
-        task = task._replace(rows=frozen(np.ascontiguousarray(task.rows)))
-        record = job.history or not task.learn
-        shape = (epochs * record, len(task.stream), job.outputs, n)
-        weighted = (*shape[:2], n if task.importance.size else 0)
-        seen = Seen(np.empty(shape, real), np.empty(shape, real), np.empty(weighted, real))
+        recorded = epochs if job.history or not task.learn else 0
+        seen = Seen(
+            np.empty((recorded, len(task.stream), job.outputs, n), real),
+            np.empty((recorded, job.outputs, n), real),
+            np.ones((recorded if task.importance.size else 1, n), real),
+        )
 
         def train(outputs: tuple[int, int]) -> None:
             loop, x, scratch = self._loop(data, task, outputs[1] - outputs[0])
@@ -225,9 +216,24 @@ class NumbaEngine:
 
         worth = epochs * n * len(task.stream) * self._row_cost(data) > SHARE
         threads.run(train, threads.ranges(0, job.outputs) if worth else [(0, job.outputs)])
-        if record:
-            count = build(tally_rows, self.maths, real, 64 // np.dtype(real).itemsize)
-            count(task, seen, np.ones((1, 1, n), real), data.classes, data.middle or 0.0, tally)
+        if recorded:
+            self._tally(data, task, seen, tally)
+
+    def _see(self, data: Data, rows: range, states: Array) -> Seen:
+        """What each of many states makes of these rows."""
+        real, outputs, some = self.job.real, self.job.outputs, slice(rows.start, rows.stop)
+        width = 128 // np.dtype(real).itemsize
+        columns = aligned((self.columns, -(-len(rows) // width) * width), real)
+        columns[:, : len(rows)] = data.inputs[some].T
+        z = np.empty((1, len(states), outputs, columns.shape[1]), real)
+        build(sum_columns, None, real, width)(columns, states, self.job.threshold, z)
+        t = np.zeros((outputs, len(rows)), real) if data.targets is None else data.targets[some].T
+        importance = np.ones(len(rows), real) if data.importance is None else data.importance[some]
+        return Seen(z, np.array(t[None], order="C"), np.array(importance[None]))
+
+    def _tally(self, data: Data, task: Task, seen: Seen, tally: Array) -> None:
+        loop = build(tally_rows, self.maths, self.job.real, 64 // seen.z.itemsize)
+        loop(task, seen, data.classes, data.middle or 0.0, tally)
 
     def _loop(self, data: Data, task: Task, outputs: int) -> tuple[Any, Any, tuple[Array, ...]]:
         """The compiled loop, the inputs as it takes them, and its scratch arrays."""
@@ -235,11 +241,8 @@ class NumbaEngine:
         if data.sparse:
             steps = task.rows.shape[2] + 1 if task.learn and task.coasts else 0
             lazy = np.zeros((d, 3)), np.empty((steps, 2, 3)), np.empty(task.batch_size)
-            return (
-                build(train_sparse, self.maths, real, 1),
-                csr_parts(x),
-                (np.empty(d, real), *lazy),
-            )
+            loop = build(train_sparse, self.maths, real, 1)
+            return loop, csr_parts(x), (np.empty(d, real), *lazy)
         if task.learn and self.lanes:
             function, width, shape, pulls = train_lanes, self.lanes, (d + 1, self.lanes), real
         else:

@@ -71,15 +71,30 @@ def train_lanes(x: Any, task: Any, start: Any, end: Any, seen: Any, scratch: Any
 
                 store(spare, (0, 0), updates)
                 for lane in range(count):
-                    end.updates[epoch, first + lane, out] = spare[0, lane]
+                    end.updates[epoch, first + lane, out] += spare[0, lane]
                     for j in range(d + 1):
                         at = epoch, first + lane, out, j
                         end.weights[at] = w[j, lane]
                         if coasts:
                             end.memory[at] = change[j, lane]
                         if average:
-                            end.totals[at] = sums[j, lane]
+                            end.totals[at] += sums[j, lane]
                 if average:
                     for j in range(d + 1):
                         store(sums, (j, 0), wide())
         first += count
+
+
+def sum_columns(columns: Any, weights: Any, threshold: float, z: Any) -> None:
+    """z (1, states, out, rows) from transposed inputs (in, rows), with the rows in the lanes.
+
+    The rows are padded to whole vectors. Transposing pays once many states share the inputs.
+    """
+    d = len(columns)
+    for k in range(0, columns.shape[1], WIDTH):
+        for state in range(len(weights)):
+            for out in range(weights.shape[1]):
+                net = wide()
+                for j in range(d):
+                    net += load(net, columns, (j, k)) * weights[state, out, j]
+                store(z, (0, state, out, k), net + weights[state, out, d] - threshold)

@@ -96,9 +96,9 @@ def train_sparse(x: Any, task: Any, start: Any, end: Any, seen: Any, scratch: An
                     weight = fill(z, importance[i] if importance.size else 1)
                     if seen.z.size:
                         store(seen.z, (epoch, trial, out, k), z)
-                        store(seen.t, (epoch, trial, out, k), target)
+                        store(seen.t, (epoch, out, k), target)
                         if importance.size:
-                            store(seen.importance, (epoch, trial, k), weight)
+                            store(seen.importance, (epoch, k), weight)
                     band = fill(z, task.band[trial, out])
                     delta = respond(z, target, task.gain, band, task.margin)[2]
                     deltas[k - opening] = total(delta * weight) / size
@@ -143,15 +143,17 @@ def train_sparse(x: Any, task: Any, start: Any, end: Any, seen: Any, scratch: An
                     lazy[j, 0], lazy[j, 2] = end.memory[epoch, trial, out, j], 0
                 end.weights[epoch, trial, out, j] = w[j]
                 if average:
-                    end.totals[epoch, trial, out, j], lazy[j, 1] = lazy[j, 1], 0
+                    end.totals[epoch, trial, out, j] += lazy[j, 1]
+                    lazy[j, 1] = 0
             at = epoch, trial, out, d
-            end.updates[epoch, trial, out], end.weights[at] = updates, b
+            end.updates[epoch, trial, out] += updates
+            end.weights[at] = b
             b = end.weights[at]
             if coasts:
                 end.memory[at] = b_change
                 b_change = end.memory[at]
             if average:
-                end.totals[at] = b_sum
+                end.totals[at] += b_sum
 
 
 def largest_sparse_square(x: Any, first: int, last: int) -> Any:

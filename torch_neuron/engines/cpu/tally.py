@@ -14,22 +14,21 @@ SUPERVISED = True
 STRETCH = 1024  # rows summed in the neuron's precision before the sum moves to float64
 
 
-def tally_rows(task: Any, seen: Any, ones: Any, classes: bool, middle: float, tally: Any) -> None:
-    """Add each (epoch, trial) of `seen` to `tally`. `ones` (1, 1, n) stands in for importance."""
-    epochs, trials, outputs, n = seen.z.shape
+def tally_rows(task: Any, seen: Any, classes: bool, middle: float, tally: Any) -> None:
+    """Add each (epoch, trial) of `seen` to `tally`."""
+    (epochs, trials, outputs), n = seen.z.shape[:3], seen.t.shape[2]
     weighted = task.importance.size > 0
-    importance = seen.importance if weighted else ones
     for record in range(epochs * trials):
         epoch, trial = divmod(record, trials)
         for opening in range(0, n, STRETCH):
             loss = error = worst = mistakes = updates = wide()
             for k in range(opening, min(opening + STRETCH, n), WIDTH):
-                weight = load_row(loss, importance, (epoch * weighted, trial * weighted, k))
+                weight = load_row(loss, seen.importance, (epoch * weighted, k))
                 row_loss = row_error = row_delta = wrong = top_t = wide()
                 top_z = fill(loss, -1e308)
                 for out in range(outputs):
                     z = load_row(loss, seen.z, (epoch, trial, out, k))
-                    t = load_row(loss, seen.t, (epoch, trial, out, k))
+                    t = load_row(loss, seen.t, (epoch, out, k))
                     y, aim, delta = respond(
                         z, t, task.gain, fill(z, task.band[trial, out]), task.margin
                     )
