@@ -1,0 +1,107 @@
+"""Flags that several commands share, each defined once."""
+
+import functools
+import inspect
+from collections.abc import Callable, Collection
+from typing import Annotated, Any
+
+import typer
+
+from torch_neuron.settings import CHOICES
+
+Command = Callable[..., None]
+Flags = dict[str, Any]  # a Python name, and the annotation that makes it a flag
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+
+
+def _flag(kind: Any, text: str, value: str | None = None, names: str | None = None) -> Any:
+    option = typer.Option(*filter(None, [names]), help=text, metavar=value, show_default=False)
+    return Annotated[kind | None, option]
+
+
+def _choice(name: str, text: str) -> Any:
+    return _flag(str, text, "|".join(CHOICES[name]))
+
+
+READING: Flags = {
+    "header": _flag(bool, "Whether the first row names the columns.", None, "--header/--no-header"),
+    "skip": _flag(int, "Lines above the table.", "N"),
+    "separator": _flag(str, "One character, 'tab' or 'space'.", "CHAR"),
+    "decimal": _flag(str, "The decimal mark: '.' or ','.", "MARK"),
+    "encoding": _flag(str, "The file's text encoding, if not UTF-8.", "NAME"),
+    "missing": _flag(list[str], "One more word that means a missing cell. Repeatable.", "WORD"),
+}
+COLUMNS: Flags = {
+    "target": _flag(str, "The column to predict: its name or number. Default: the last.", "COL"),
+    "task": _flag(str, "How to read the target.", "classification|regression"),
+    "ignore": _flag(list[str], "Leave these columns out.", "COL,COL"),
+    "numbers": _flag(list[str], "Use these columns as numbers.", "COL,COL"),
+    "categories": _flag(list[str], "Use these columns as categories.", "COL,COL"),
+    "scale": _flag(bool, "Scale numbers to mean 0 and sd 1 (default).", None, "--scale/--no-scale"),
+}
+NEURON: Flags = {
+    "activation": _flag(str, "step, sign, sigmoid, tanh, relu or identity.", "NAME"),
+    "bias": _flag(bool, "Whether the neuron has a bias (default: yes).", None, "--bias/--no-bias"),
+    "threshold": _flag(float, "z = net - threshold.", "X"),
+    "fire_at_threshold": _flag(bool, "A step or sign fires at z = 0.", None, "--fire-at-threshold"),
+    "gain": _flag(float, "y = f(gain * z).", "X"),
+    "device": _flag(str, "Where to train: cpu (default) or cuda.", "DEVICE", "--device"),
+    "dtype": _flag(str, "Default: float64, or float32 for a large table.", "float32|float64"),
+}
+SETTINGS: Flags = {
+    "rule": _flag(str, "perceptron, margin, delta, adaline, logistic or hebb.", "NAME"),
+    "method": _choice("method", "The hand-written update (default), or backward() and SGD."),
+    "lr": _flag(float, "The learning rate. Default: from the size of the inputs.", "X"),
+    "momentum": _flag(float, "The share of the previous change that is added.", "X"),
+    "epochs": _flag(int, "Passes over the rows. Default: fewer for more rows.", "N"),
+    "batch_size": _flag(str, "Rows in each update.", "N|all"),
+    "shuffle": _flag(
+        bool, "A new order of rows each epoch (default).", None, "--shuffle/--no-shuffle"
+    ),
+    "seed": _flag(int, "Fixes the order of rows and which are held out.", "N"),
+    "weight_decay": _flag(float, "Pulls the weights towards zero.", "X"),
+    "margin": _flag(float, "The margin rule updates where t * z is at most this.", "X"),
+    "keep": _choice("keep", "Which weights to return."),
+    "goal": _flag(float, "Stop once the measure of --goal-on is under this.", "X"),
+    "goal_on": _choice("goal_on", "What --goal is tested on."),
+    "backend": _choice("backend", "What executes the manual update."),
+}
+
+
+def _value(name: str, value: Any) -> Any:
+    if name != "batch_size":
+        return value
+    if value != "all" and not value.isdecimal():
+        raise ValueError(f"--batch-size must be a whole number or 'all', not {value!r}")
+    return None if value == "all" else int(value)
+
+
+def with_flags(*, without: Collection[str] = (), **groups: Flags) -> Callable[[Command], Command]:
+    """Give a command groups of flags. Each group's parameter gets a dict of those that were typed.
+
+    @with_flags(options=READING | COLUMNS)
+    def command(data: Path, options: dict[str, Any]) -> None: ...
+    """
+
+    def decorate(command: Command) -> Command:
+        kept = {g: [name for name in flags if name not in without] for g, flags in groups.items()}
+
+        @functools.wraps(command)
+        def flat(**values: Any) -> None:
+            for group, names in kept.items():
+                typed = {name: values.pop(name) for name in names}
+                values[group] = {n: _value(n, v) for n, v in typed.items() if v not in (None, [])}
+            command(**values)
+
+        keyword = inspect.Parameter.KEYWORD_ONLY
+        own = [p for p in inspect.signature(command).parameters.values() if p.name not in groups]
+        own += [
+            inspect.Parameter(name, keyword, default=None, annotation=groups[group][name])
+            for group, names in kept.items()
+            for name in names
+        ]
+        flat.__signature__ = inspect.Signature(own)  # type: ignore[attr-defined]
+        flat.__annotations__ = {p.name: p.annotation for p in own}
+        return flat
+
+    return decorate

@@ -1,0 +1,202 @@
+"""What the text in a cell means: no value, a number, a date or a category."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from decimal import Decimal
+from typing import Any, NoReturn
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from torch_neuron.tables.table import Table, folded, quoted
+
+MISSING = ("", "?", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "<NA>", "\\N")
+# These can be real categories, so they mean "no value" only among numbers and dates.
+NO_NUMBER = ("na", "n/a", "n.a.", "nan", "nat", "null", "none", "-", "--", "–", "—", ".")
+LARGEST = 1e100  # squares of anything bigger could overflow
+
+PLAIN = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]{1,3})?")
+PADDED = r"^[+-]?0[0-9]"  # 007 is a code
+EITHER = r"^[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}$"  # 1,234: a little over one, or over a thousand
+WITH_UNIT = r"^[-+(]?\p{Sc}? ?[-+]?[0-9][0-9., ]*(%|\p{Sc}|[\p{L}°][\p{L}°/]{0,7})?[-)]?$"
+
+CLOCKS = ("", " %H:%M:%S%.f", " %H:%M", " %H:%M:%S%.f%#z", " %I:%M:%S %p", " %I:%M %p")
+DAYS = ("%Y-%m-%d", "%d.%m.%Y", "%d-%m-%Y", "%m-%d-%Y", "%d-%b-%Y", "%d %B %Y", "%B %d, %Y")
+DATED = r"^([0-9]{4}[-/][0-9]|[0-9]{1,2}[-/. ]\w+[-/. ][0-9]{4}|\p{L}+ [0-9]{1,2}, [0-9]{4})"
+
+
+def _written_with(mark: str) -> str:
+    """The pattern of a number with this decimal mark, and perhaps thousands set apart."""
+    apart = f"[{',' if mark == '.' else '.'} '’]"
+    whole = f"([0-9]*|[1-9][0-9]{{0,2}}({apart}[0-9]{{3}})+)"
+    return f"^[+-]?{whole}([{mark}][0-9]*)?([eE][+-]?[0-9]+)?$"
+
+
+def decimal_mark(text: pl.Series) -> str | None:
+    """The decimal mark that these cells show, unless they show none or both."""
+    text = text.filter(text.str.contains("[0-9]"))
+    point, comma = (text.str.contains(_written_with(mark)) for mark in ".,")
+    shown = [mark for mark, only in ((".", point & ~comma), (",", comma & ~point)) if only.any()]
+    return shown[0] if len(shown) == 1 else None
+
+
+def as_numbers(text: pl.Series, decimal: str | None, unit: str = "") -> pl.Series:
+    """Cells as floats, null where they are no number. `decimal` settles what the column does not."""
+    if unit:
+        text = text.str.replace(unit, "", literal=True).str.strip_chars()
+    plain = text.cast(pl.Float64, strict=False)
+    if decimal != "," and plain.null_count() == text.null_count():
+        return plain
+    text = text.str.normalize("NFKC").str.replace("−", "-", literal=True)
+    point = text.str.replace_all("[, '’]", "").set(~_fits(text, "."), None)
+    comma = text.str.replace_all("[. '’]", "").str.replace(",", ".", literal=True)
+    comma = comma.set(~_fits(text, ","), None)
+    mark = decimal_mark(text) or decimal
+    first, second = (comma, point) if mark == "," else (point, comma)
+    if mark is None:
+        first = first.set(_undecided(text), None)
+        second = second.set(_undecided(text), None)
+    return first.fill_null(second).cast(pl.Float64, strict=False).fill_null(plain)
+
+
+def _fits(text: pl.Series, mark: str) -> pl.Series:
+    return text.str.contains(_written_with(mark)).fill_null(False)
+
+
+def _undecided(text: pl.Series) -> pl.Series:
+    return (text.str.contains(EITHER) & text.str.contains(",", literal=True)).fill_null(False)
+
+
+def filled(text: pl.Series) -> pl.Series:
+    """Which cells of a number or date column claim to hold a value."""
+    return ~text.str.to_lowercase().is_in(NO_NUMBER).fill_null(True)
+
+
+def shared_unit(text: pl.Series) -> str:
+    """The unit, such as $ or kg, if every cell is a number with the same one."""
+    if not text.str.contains(WITH_UNIT).all():
+        return ""
+    units = text.str.replace_all("[-+0-9., ]", "").unique()
+    return str(units[0]) if len(units) == 1 and not set(units[0]) & set("()") else ""
+
+
+def numbers(table: Table, j: int, unit: str = "") -> pl.Series:
+    """Column `j` as floats, or a `ValueError` at the first cell that is neither one nor missing."""
+    cells = table.columns[j]
+    if cells.dtype.is_temporal():
+        cells = cells.cast(pl.String)
+    if cells.dtype == pl.String:
+        values = as_numbers(cells, table.decimal, unit)
+        if values.null_count() > cells.null_count():
+            stray = values.is_null() & filled(cells)
+            if (unsure := stray & _undecided(cells)).any():
+                _refuse(table, j, unsure, "has thousands or decimals; say which with --decimal")
+            if stray.any():
+                fix = "correct it, or use --missing WORD, --categories COLUMN or --ignore COLUMN"
+                _refuse(table, j, stray, f"is not a number; {fix}")
+        cells = values.fill_nan(None)
+    cells = cells.cast(pl.Float64)
+    low, high = cells.min(), cells.max()
+    if isinstance(low, float) and isinstance(high, float) and max(high, -low) > LARGEST:
+        _refuse(table, j, cells.abs() > LARGEST, f"is too large; the limit is {LARGEST:g}")
+    return cells
+
+
+def _refuse(table: Table, j: int, bad: pl.Series, fault: str) -> NoReturn:
+    row = int(bad.arg_true()[0])
+    cell = quoted(str(table.columns[j][row]))
+    raise ValueError(f"{table.place(row)}: {cell} in column {table.names[j]!r} {fault}")
+
+
+def _as_dates(text: pl.Series, day: str) -> pl.Series:
+    text = text.str.replace_all("/", "-", literal=True).str.replace("([0-9])T([0-9])", "$1 $2")
+    text = text.set(~text.str.contains("[0-9]{4}").fill_null(False), None)
+    found = pl.Series([None], dtype=pl.Datetime("us")).new_from_index(0, len(text))
+    for clock in CLOCKS:
+        more = text.str.to_datetime(day + clock, time_unit="us", strict=False)
+        found = found.fill_null(more.dt.replace_time_zone(None))
+        if found.null_count() == text.null_count():
+            break
+    # %Y accepts "05", which would make a year of the day in 05-01-2024.
+    return found.set(~(found.dt.year() >= 1000).fill_null(False), None)
+
+
+def date_formats(text: pl.Series) -> list[str]:
+    """The formats that read the most cells, if that is most of them."""
+    text = text.filter(filled(text))
+    if 2 * text.head(1000).str.contains(DATED).sum() <= min(len(text), 1000):
+        return []
+    sample = text.unique(maintain_order=True)
+    sample = sample.gather_every(len(sample) // 5000 + 1)
+    read = {day: _as_dates(sample, day).count() for day in DAYS}
+    most = max(read.values())
+    return [day for day in DAYS if read[day] == most] if 2 * most > len(sample) else []
+
+
+def dates(table: Table, j: int, day: str) -> pl.Series:
+    """Column `j` as dates, in the one format that its cells allow, or else in the format `day`."""
+    cells = table.columns[j]
+    if cells.dtype.is_temporal():
+        return cells
+    cells = cells.cast(pl.String)
+    formats = date_formats(cells)
+    if len(formats) > 1 and day not in formats:
+        _refuse(table, j, filled(cells), "could be day or month first; write it as YYYY-MM-DD")
+    values = _as_dates(cells, formats[0] if len(formats) == 1 else day or DAYS[0])
+    if (stray := values.is_null() & filled(cells)).any():
+        _refuse(table, j, stray, "is not a date; correct it, or use --missing WORD")
+    return values
+
+
+def spelling(value: Any) -> str:
+    """A cell as text, with a whole number written without a point."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def key(word: str) -> str:
+    """What two spellings of one category share: 1.0 and 1 are one, 007 and 7 are two."""
+    if not re.match(PADDED, word) and (number := _number_key(word)):
+        return number
+    word = unicodedata.normalize("NFC", word)
+    return word.lower() if word.lower() in ("true", "false", "yes", "no") else word
+
+
+def _number_key(word: str) -> str:
+    if not PLAIN.fullmatch(word):
+        return ""
+    top, bottom = Decimal(word.replace(",", ".")).as_integer_ratio()
+    return str(top) if bottom == 1 else repr(float(word.replace(",", ".")))
+
+
+def levels_of(cells: pl.Series) -> dict[str, int]:
+    """Each category under its commonest spelling, with its count. Numbers sort as numbers."""
+    groups: dict[str, list[tuple[int, str]]] = {}
+    for value, count in cells.drop_nulls().rename("value").value_counts().iter_rows():
+        groups.setdefault(key(spelling(value)), []).append((count, spelling(value)))
+    numeric = all(PLAIN.fullmatch(name) for name in groups)
+    order = sorted(
+        groups, key=lambda name: (Decimal(name.replace(",", ".") if numeric else 0), name)
+    )
+    return {max(groups[name])[1]: sum(count for count, _ in groups[name]) for name in order}
+
+
+ABSENT, UNSEEN = -1, -2
+
+
+def codes(cells: pl.Series, levels: Sequence[str]) -> NDArray[np.int32]:
+    """Each cell's position in `levels`. One that is not there may still be like just one of them."""
+    exact = {key(level): i for i, level in enumerate(levels)}
+    alike: dict[str, int] = {}
+    for i, level in enumerate(levels):
+        loose = _number_key(level) or folded(level)
+        alike[loose] = UNSEEN if loose in alike else i
+
+    def code(word: str) -> int:
+        found = exact.get(key(word))
+        return alike.get(_number_key(word) or folded(word), UNSEEN) if found is None else found
+
+    distinct = cells.drop_nulls().unique()
+    found = pl.Series([code(spelling(value)) for value in distinct.to_list()], dtype=pl.Int32)
+    return cells.replace_strict(distinct, found, default=ABSENT, return_dtype=pl.Int32).to_numpy()

@@ -1,0 +1,152 @@
+"""From a file to a neuron's inputs and targets: all rows, or training rows and held-out ones."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from torch_neuron import checks
+from torch_neuron.tables import columns
+from torch_neuron.tables.columns import Column, Rows
+from torch_neuron.tables.encoding import AnyEncoding, Encoding, IndexedEncoding
+from torch_neuron.tables.options import Reading, Roles
+from torch_neuron.tables.read import read_table
+from torch_neuron.tables.table import Table
+from torch_neuron.tables.target import Target, labelled
+
+HOLDOUT = 0.2
+FEWEST_TO_SPLIT = 40  # smaller tables, such as truth tables, train whole
+OPTIONS = tuple(field.name for field in (*fields(Reading), *fields(Roles)))
+
+
+class Encoded(NamedTuple):
+    """Rows as `fit` takes them."""
+
+    inputs: Any  # (rows, inputs), an array or CSR; `encoding.names` names the inputs
+    targets: NDArray[Any]  # indices into `target.labels`, or scaled numbers
+    lines: NDArray[Any]  # of each row in the file
+    encoding: AnyEncoding
+    target: Target
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """A table whose cells have all been read and checked, but from which nothing is learned yet."""
+
+    table: Table
+    kinds: list[Column]
+    forced: dict[int, str]
+    target: Target
+    truth: NDArray[Any]  # class indices, or numbers in the file's units
+    scale: bool
+    reading: Reading
+
+    def encode(self, dtype: Any = np.float64) -> Encoded:
+        """All rows, under an encoding learned from all of them."""
+        return self._encode([None], dtype)[0]
+
+    def split(
+        self, holdout: float | None = None, seed: int = 0, dtype: Any = np.float64
+    ) -> tuple[Encoded, Encoded] | None:
+        """Training and held-out rows, under an encoding learned from the first; None if too few.
+
+        Each class gives up the same share of its rows, and keeps at least one.
+        """
+        count = len(self.table)
+        if holdout is None:
+            holdout = HOLDOUT if count >= FEWEST_TO_SPLIT else 0
+        share = checks.number("holdout", holdout, least=0, below=1)
+        random = np.random.default_rng(checks.whole("seed", seed, 0))
+        groups = self.truth.astype(np.int16) if self.target.labels else np.zeros(count, np.int16)
+        held, start = np.zeros(count, bool), 0
+        order = np.argsort(groups, kind="stable")
+        for size in np.bincount(groups).tolist():
+            # Rounding the running total spreads the remainders over the classes.
+            taken = min(round((start + size) * share) - round(start * share), size - 1)
+            held[order[start + random.choice(size, taken, replace=False, shuffle=False)]] = True
+            start += size
+        if not held.any():
+            return None
+        training, test = self._encode([np.flatnonzero(~held), np.flatnonzero(held)], dtype)
+        return training, test
+
+    def _encode(self, parts: list[Rows], dtype: Any) -> list[Encoded]:
+        table, target, encoding = self.table, self.target, self._learn(parts[0])
+        chosen = [slice(None) if rows is None else rows for rows in parts]
+        targets = self.truth
+        if not target.labels and self.scale:
+            seen = targets[chosen[0]]
+            target = replace(target, centre=float(seen.mean()), scale=float(seen.std()) or 1.0)
+            targets = (targets - target.centre) / target.scale
+        values = encoding.values(table, {name: j for j, name in enumerate(table.names)}, [])
+        return [
+            Encoded(
+                encoding.inputs(values, rows, dtype), targets[at], table.lines[at], encoding, target
+            )
+            for rows, at in zip(parts, chosen, strict=True)
+        ]
+
+    def _learn(self, rows: Rows) -> AnyEncoding:
+        table, encoding = self.table, None
+        if table.matrix is not None:
+            encoding = IndexedEncoding.learn(table, rows, self.scale)
+        learned = encoding or Encoding(
+            tuple(
+                columns.learn(kind, table, j, rows, j in self.forced, self.scale)
+                for j, kind in enumerate(self.kinds)
+            ),
+            table.named,
+        )
+        if not learned.names:
+            reasons = [
+                f"{c.name!r} is left out: {c.remark}"
+                for c in learned.columns
+                if c.kind == "left out"
+            ]
+            why = "; ".join(reasons[:3]) or "it has only the target (is --separator needed?)"
+            raise ValueError(f"{table.source} has no column to learn from; {why}")
+        return learned
+
+
+def load_dataset(data: Any, target: str | int | None = None, **options: Any) -> Dataset:
+    """Read a path, data frame or dict of columns. `options` are fields of `Reading` and `Roles`."""
+    for name in options:
+        checks.choice("option", name, OPTIONS)
+    about_file = {
+        field.name: options.pop(field.name) for field in fields(Reading) if field.name in options
+    }
+    reading, roles = Reading(**about_file), Roles(target, **options)
+    table = read_table(data, reading, spelled=[target, *roles.categories])
+    at = len(table.names) - 1 if target is None else table.index(target)
+    forced, task = _forced(table, roles), roles.task
+    if at in forced:
+        if (kind := forced.pop(at)) == "left out":
+            raise ValueError(f"column {table.names[at]!r} is the target, so it cannot be ignored")
+        task = task or {"number": "regression", "category": "classification"}[kind]
+
+    table = labelled(table, at, False, table.notes)
+    aim = Target.of(table, at, task)
+    table = labelled(table, at, not aim.labels, table.notes)
+    kinds: list[Column] = []
+    cells: list[pl.Series] = []
+    for j, name in enumerate(table.names):
+        mine = Column(name, "target", aim.remark), table.columns[j]
+        column, parsed = mine if j == at else columns.interpret(table, j, forced.get(j))
+        kinds.append(column)
+        cells.append(parsed)
+    truth = aim.values(table, at)
+    return Dataset(replace(table, columns=cells), kinds, forced, aim, truth, roles.scale, reading)
+
+
+def _forced(table: Table, roles: Roles) -> dict[int, str]:
+    forced: dict[int, str] = {}
+    asked = {"left out": roles.ignore, "number": roles.numbers, "category": roles.categories}
+    for kind, references in asked.items():
+        for reference in map(str, references):
+            # "a,b" is two columns, unless one has that name.
+            for part in [reference] if reference in table.names else reference.split(","):
+                if forced.setdefault(j := table.index(part), kind) != kind:
+                    raise ValueError(f"column {table.names[j]!r} is given two different roles")
+    return forced

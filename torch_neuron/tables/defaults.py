@@ -1,0 +1,139 @@
+"""The neuron and the settings that a table gets, for whatever the user leaves unsaid.
+
+The default is a logistic neuron, or a linear one for a number, trained a row at a time from zero
+weights and averaged. Averaging cancels the noise of single rows, so lr needs no schedule.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from torch_neuron import checks
+from torch_neuron.activations import ACTIVATIONS
+from torch_neuron.neuron import Neuron
+from torch_neuron.rules import RULES
+from torch_neuron.settings import Settings
+from torch_neuron.tables.dataset import FEWEST_TO_SPLIT, Dataset, Encoded
+from torch_neuron.tensors import Array
+
+NEURON_OPTIONS = ("activation", "bias", "threshold", "fire_at_threshold", "gain", "device")
+LARGE = 4_000_000  # cells from which float32 is used, to halve the time and memory
+MOST_WEIGHTS = 100_000_000
+UPDATES = 1500  # times √rows: a small table needs many epochs and a large one few
+STEP, LINEAR_STEP = 2.0, 0.25
+SMALL = 2000  # rows up to which a linear neuron takes them all at once, and so ends without noise
+
+
+class Recipe(NamedTuple):
+    """What `fit` needs besides the inputs."""
+
+    neuron: Neuron
+    targets: Array
+    settings: Settings
+    sample_weight: Array | None
+
+
+def precision(dataset: Dataset, dtype: Any = None) -> str:
+    """The name of the dtype to train in: the one asked for, or float64 unless the table is large."""
+    if dtype is not None:
+        return checks.choice("dtype", str(dtype).removeprefix("torch."), ("float32", "float64"))
+    table = dataset.table
+    size = len(table) * len(table.names) if table.matrix is None else table.matrix.nnz
+    return "float32" if size > LARGE and dataset.scale else "float64"
+
+
+def recipe(rows: Encoded, **given: Any) -> Recipe:
+    """The recipe for `rows`. `given` holds any of `NEURON_OPTIONS` and the fields of `Settings`."""
+    form = {name: given.pop(name) for name in NEURON_OPTIONS if name in given}
+    Settings().changed(
+        **given | ({"rule": "margin"} if "rule" not in given and given.get("margin") else {})
+    )
+    rule = given.get("rule") or ("margin" if given.get("margin") else None)
+    usual = "sigmoid" if rows.target.labels else "identity"
+    if rule is not None and rows.target.labels:
+        fitting = RULES[checks.choice("rule", rule, RULES)].activations
+        usual = fitting[0]
+    activation = checks.choice("activation", form.pop("activation", None) or usual, ACTIVATIONS)
+    if not rows.target.labels and activation != "identity":
+        raise ValueError(
+            f"the target {rows.target.name!r} is a number, which needs activation 'identity', not "
+            f"{activation!r}; if its values are classes, use --task classification"
+        )
+    rule = rule or ("logistic" if activation == "sigmoid" else ACTIVATIONS[activation].default_rule)
+
+    width, outputs = rows.inputs.shape[1], rows.target.outputs
+    if width * outputs > MOST_WEIGHTS:
+        raise ValueError(
+            f"{width:,} inputs for each of {outputs:,} classes pass the limit of "
+            f"{MOST_WEIGHTS:,} weights"
+        )
+    dtype = getattr(torch, rows.inputs.dtype.name)
+    neuron = Neuron(width, outputs, activation, dtype=dtype, seed=given.get("seed", 0), **form)
+    if activation != "relu":  # which has no slope at zero
+        for parameter in neuron.parameters():
+            torch.nn.init.zeros_(parameter)
+    squares = _squares(rows.inputs)
+    settings = _settings(neuron, rule, squares, given)
+    return Recipe(neuron, targets_for(neuron, rows), settings, _damping(neuron, settings, squares))
+
+
+def continued(neuron: Neuron, rows: Encoded, settings: Settings) -> Recipe:
+    """The recipe for a neuron that is trained further."""
+    damping = _damping(neuron, settings, _squares(rows.inputs))
+    return Recipe(neuron, targets_for(neuron, rows), settings, damping)
+
+
+def targets_for(neuron: Neuron, rows: Encoded) -> Array:
+    """Two classes become the neuron's own off and on."""
+    bipolar = len(rows.target.labels) == 2 and neuron.formulas.low == -1
+    return 2 * rows.targets - 1 if bipolar else rows.targets
+
+
+def _squares(inputs: Any) -> Array:
+    """‖x‖² of each row, with the bias's input of 1."""
+    sparse = hasattr(inputs, "indptr")
+    return (
+        np.asarray(inputs.power(2).sum(1) if sparse else np.einsum("ij,ij->i", inputs, inputs)) + 1
+    )
+
+
+def _linear(neuron: Neuron, rule: str | None) -> bool:
+    """Whether δ has no bound, so that too long a step diverges."""
+    return rule == "adaline" or (rule == "delta" and math.isinf(neuron.formulas.high))
+
+
+def _step(squares: Array, linear: bool) -> float:
+    """A step moves z by lr·δ·‖x‖², so lr goes by 1/‖x‖²; more rows can afford shorter steps."""
+    shorter = min(1.0, (1000 / len(squares)) ** 0.5)
+    return (LINEAR_STEP if linear else STEP) * shorter / float(squares.mean(dtype=float))
+
+
+def _settings(neuron: Neuron, rule: str, squares: Array, given: dict[str, Any]) -> Settings:
+    count, linear = len(squares), _linear(neuron, rule)
+    chosen: dict[str, Any] = {"keep": "average", "epochs": math.ceil(UPDATES / math.sqrt(count))}
+    # Like adding ½‖w‖² to the summed loss, and lighter for a truth table, which must be learned.
+    decays = (
+        rule == "logistic"
+        or given.get("margin")
+        or (linear and 4 * neuron.in_features > count > 20)
+    )
+    chosen["weight_decay"] = 1 / max(count, 100) if decays else 0.0
+    if linear and count <= SMALL and given.get("batch_size") is None:
+        chosen |= {"batch_size": None, "keep": "last", "epochs": 2000, "momentum": 0.98}
+        lr = 1 / float(squares.mean(dtype=float))  # at most 1 / the largest curvature
+    else:
+        lr = _step(squares, linear) * (1 - given.get("momentum", 0))
+    if RULES[rule].on_mistakes and count < FEWEST_TO_SPLIT:
+        chosen["keep"] = "best"
+    chosen["lr"] = float(f"{lr / neuron.gain**2:.2g}")
+    return Settings().changed(**chosen | given | {"rule": rule})
+
+
+def _damping(neuron: Neuron, settings: Settings, squares: Array) -> Array | None:
+    """Less weight for rows so far out that a linear neuron's usual step would overshoot them."""
+    if not _linear(neuron, settings.rule) or settings.batch_size is None:
+        return None
+    overshoot = _step(squares, True) * squares / settings.batch_size
+    return 1 / np.maximum(overshoot, 1) if overshoot.max() > 1 else None

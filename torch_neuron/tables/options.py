@@ -1,0 +1,61 @@
+"""What a user may say about a file and its columns. Whatever is left unsaid is worked out."""
+
+import codecs
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from torch_neuron import checks
+
+TASKS = ("classification", "regression")
+Reference = str | int  # a column's name, or its number from 1
+
+
+def _listed(values: object) -> tuple[str, ...]:
+    many = values if isinstance(values, Sequence) and not isinstance(values, str) else [values]
+    return tuple(map(str, many))
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How a file is laid out."""
+
+    header: bool | None = None
+    skip: int | None = None  # lines above the table
+    separator: str | None = None
+    decimal: str | None = None
+    encoding: str = "utf-8"
+    missing: Sequence[str] = ()  # more words that mean "no value"
+
+    def __post_init__(self) -> None:
+        separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(
+            self.separator or "", self.separator
+        )
+        vars(self).update(separator=separator, missing=_listed(self.missing))
+        if separator is not None and (len(separator.encode()) != 1 or separator in '"\r\n'):
+            raise ValueError(f"separator must be one character, tab or space, not {separator!r}")
+        if self.skip is not None:
+            checks.whole("skip", self.skip, 0)
+        if self.decimal not in (None, ".", ","):
+            raise ValueError(f"decimal must be '.' or ',', not {self.decimal!r}")
+        try:
+            codecs.lookup(self.encoding)
+        except LookupError:
+            raise ValueError(f"unknown encoding {self.encoding!r}") from None
+
+
+@dataclass(frozen=True)
+class Roles:
+    """What to do with the columns."""
+
+    target: Reference | None = None  # None: the last column
+    task: str | None = None
+    ignore: Sequence[Reference] = ()
+    numbers: Sequence[Reference] = ()
+    categories: Sequence[Reference] = ()
+    scale: bool = True
+
+    def __post_init__(self) -> None:
+        for name in ("ignore", "numbers", "categories"):
+            vars(self)[name] = _listed(getattr(self, name))
+        if self.task is not None:
+            checks.choice("task", self.task, TASKS)

@@ -1,0 +1,108 @@
+"""The column to predict: its classes, or the scale of its numbers."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from torch_neuron.tables import cells
+from torch_neuron.tables.columns import ENOUGH, FEW, holds_numbers
+from torch_neuron.tables.table import Table, counted, quoted, some
+
+MOST_CLASSES = 1000
+MOST_SCORES = 20  # whole numbers with up to so many values, which repeat, are classes
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    labels: tuple[str, ...] = ()  # none for a regression; of two, the neuron fires for the second
+    unit: str = ""
+    centre: float = 0.0  # a regression learns (value − centre) / scale
+    scale: float = 1.0
+
+    @classmethod
+    def of(cls, table: Table, j: int, task: str | None) -> Self:
+        """The target that column `j`, which has no missing cells, makes."""
+        name, column = table.names[j], table.columns[j]
+        distinct, text, unit = column.n_unique(), column.dtype == pl.String, ""
+        if task != "classification" and (task or distinct > 2):
+            unit = cells.shared_unit(column) if text and (task or distinct > FEW) else ""
+            if task or unit or _is_quantity(table, j, distinct):
+                return cls(name, unit=unit)
+        where = f"the target of {table.source}, column {name!r},"
+        if distinct > MOST_CLASSES or (
+            not task and distinct > ENOUGH and 2 * distinct > len(column)
+        ):
+            raise ValueError(
+                f"{where} has {distinct:,} different values in {counted(len(column), 'row')}, too "
+                f"many for classes (the limit is {MOST_CLASSES:,}); choose another with --target"
+            )
+        labels = tuple(cells.levels_of(column))
+        if len(labels) < 2:
+            raise ValueError(
+                f"{where} is {quoted(labels[0])} in every row, so nothing can be learned"
+            )
+        return cls(name, labels)
+
+    @property
+    def task(self) -> str:
+        return "classification" if self.labels else "regression"
+
+    @property
+    def outputs(self) -> int:
+        return len(self.labels) if len(self.labels) > 2 else 1
+
+    @property
+    def remark(self) -> str:
+        if self.labels:
+            return f"{len(self.labels):,} classes: {some(self.labels, 6)}"
+        return "a number, so the neuron is linear"
+
+    def values(self, table: Table, j: int) -> NDArray[Any]:
+        """Class indices, or numbers in the file's units. An unknown label is refused."""
+        if not self.labels:
+            return cells.numbers(table, j, self.unit).to_numpy()
+        codes = cells.codes(table.columns[j], self.labels)
+        if (unseen := np.flatnonzero(codes == cells.UNSEEN)).size:
+            label = quoted(cells.spelling(table.columns[j][int(unseen[0])]))
+            raise ValueError(
+                f"{table.place(unseen[0])}: the model never saw the label {label} in column "
+                f"{self.name!r}; it knows {some(self.labels, 10)}"
+            )
+        return codes
+
+
+def _is_quantity(table: Table, j: int, distinct: int) -> bool:
+    column = table.columns[j]
+    if column.dtype == pl.String:
+        if not holds_numbers(column, table.decimal):
+            return False
+        if column.str.contains(cells.PADDED + "+$").any() and 2 * distinct <= len(column):
+            return False
+    elif not column.dtype.is_numeric():
+        return False
+    values = cells.numbers(table, j).drop_nulls()
+    distinct = values.n_unique()
+    repeated = distinct <= MOST_SCORES and 2 * distinct <= len(values)
+    return distinct > 2 and not (repeated and (values == values.round()).all())
+
+
+def labelled(table: Table, j: int, numeric: bool, notes: list[str]) -> Table:
+    """The rows that have a target in column `j`. Any others are named in `notes`."""
+    column = table.columns[j]
+    present = (
+        cells.filled(column) if numeric and column.dtype == pl.String else column.is_not_null()
+    )
+    if present.all():
+        return table
+    keep, name = present.to_numpy(), table.names[j]
+    if not keep.any():
+        raise ValueError(f"the target of {table.source}, column {name!r}, has no values")
+    lines = table.lines[~keep].tolist()
+    notes.append(
+        f"Left out {counted(len(lines), 'row')} with no {name!r} ({table.counted_in} {some(lines)})."
+    )
+    return table.only(keep)
