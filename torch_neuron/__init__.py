@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from torch_neuron import plots as plots
+    from torch_neuron.classroom.separability import separability as separability
     from torch_neuron.neuron import Neuron as Neuron
     from torch_neuron.settings import Settings as Settings
     from torch_neuron.training.compare import compare as compare
@@ -22,6 +23,7 @@ _HOMES = {
     "Neuron": "neuron",
     "Settings": "settings",
     "plots": "plots",
+    "separability": "classroom.separability",
     "compare": "training.compare",
     "fit": "training.fit",
     "measure": "training.fit",

@@ -1,0 +1,196 @@
+"""The answer of `separability`, and its proof in words."""
+
+import math
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from torch_neuron.tensors import Array
+
+WIDTH = 96
+SHOWN = 8  # rows, or values of a row, that a sentence spells out
+
+
+@dataclass(frozen=True, eq=False)
+class Mixture:
+    """Some rows of one class, each with its share: a fraction, or a float for very many rows."""
+
+    rows: tuple[int, ...]
+    shares: tuple[Fraction | float, ...]
+    inputs: Array
+
+    @property
+    def point(self) -> Array:
+        """Σ share·row."""
+        shares, rows = np.array(self.shares, float), self.inputs.astype(str).astype(float)
+        total = shares @ rows
+        return np.where(np.abs(total) > 1e-15 * (shares @ np.abs(rows)), total, 0.0)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Separability:
+    """`separable` is True, False, or None if undecided. `print` gives the proof in words.
+
+    Separable: `weights` and `bias` put every row on its side with a `margin` of γ, no row is
+    longer than `radius`, and `bound` is (R/γ)². Rows and weights include the bias here.
+    Not separable: the mixtures `on` and `off`, one from each class, are the same point.
+    With several classes, `classes` holds the answer for each against the rest.
+    """
+
+    separable: bool | None
+    label: object = None  # of the class that is on
+    weights: Array | None = None
+    bias: float | None = None
+    margin: float | None = None
+    radius: float | None = None
+    widest: bool | None = None  # whether no weights have a larger margin, to six digits
+    on: Mixture | None = None
+    off: Mixture | None = None
+    through_origin: bool = False
+    classes: dict[object, "Separability"] = field(default_factory=dict)
+
+    @property
+    def bound(self) -> float | None:
+        """The most updates that rule "margin" can make, at margin 0, from zero weights."""
+        if self.radius is None or self.margin is None:
+            return None
+        return (self.radius / self.margin) * (self.radius / self.margin)
+
+    def __bool__(self) -> bool:
+        if self.separable is None:
+            raise ValueError("rounding leaves separability undecided; test `.separable is None`")
+        return self.separable
+
+    def __repr__(self) -> str:
+        return self.describe()
+
+    def to_dict(self, row_numbers: Sequence[int] | Array | None = None) -> dict[str, Any]:
+        """The answer as JSON values. `row_numbers` renames the rows, which count from 0."""
+        facts: dict[str, Any] = {"separable": self.separable}
+        if self.classes:
+            return facts | {"classes": [c.to_dict(row_numbers) for c in self.classes.values()]}
+        facts["class"] = self.label
+        if self.weights is not None:
+            facts["weights"] = self.weights.tolist()
+            facts |= {name: getattr(self, name) for name in ("bias", "margin", "radius", "widest")}
+            facts["bound"] = None if self.bound == math.inf else self.bound
+        for name, mixture in (("on", self.on), ("off", self.off)):
+            if mixture is not None:
+                facts[name] = {
+                    "rows": _renamed(mixture.rows, row_numbers),
+                    "shares": [float(share) for share in mixture.shares],
+                    "point": mixture.point.tolist(),
+                }
+        return facts
+
+    def describe(
+        self,
+        feature_names: Sequence[str] | None = None,
+        row_numbers: Sequence[int] | Array | None = None,
+        row_word: str = "row",
+    ) -> str:
+        """The answer and its proof in words, with these names for the columns and the rows."""
+        if self.classes:
+            count = sum(each.separable is True for each in self.classes.values())
+            head = f"{count} of {len(self.classes)} classes can be separated from the rest."
+            parts = (
+                c.describe(feature_names, row_numbers, row_word) for c in self.classes.values()
+            )
+            return "\n\n".join([head, *parts])
+        subject = f"Class {self.label!r}"
+        if self.separable:
+            return f"{subject} is separable from the rest.\n{self._separated(feature_names)}"
+        if self.on is None or self.off is None:
+            return (
+                f"{subject} is undecided: rounding allows neither proof.\n"
+                "The classes touch, or miss each other by about the last digit of the numbers, "
+                "or the rows that overlap are too many to check in exact arithmetic."
+            )
+        lines = [f"{subject} is not separable from the rest."]
+        for name, mixture in (("In the class", self.on), ("Not in it", self.off)):
+            if not mixture.rows:
+                continue
+            numbers = ", ".join(map(str, _renamed(mixture.rows, row_numbers)))
+            listed = f"{name}: {row_word}{'s' * (len(mixture.rows) > 1)} {numbers}"
+            lines.append(_wrapped(listed + " (counting from 0)" * (row_numbers is None)))
+            if 1 - self.through_origin < len(mixture.rows) <= SHOWN:
+                lines.append(_sum(mixture))
+        return "\n".join([*lines, _wrapped(self._conclusion(self.on, self.off), "")])
+
+    def _separated(self, names: Sequence[str] | None) -> str:
+        assert self.weights is not None and self.bound is not None
+        names = names or [f"w{j + 1}" for j in range(len(self.weights))]
+        named = [
+            *zip(names, self.weights, strict=True),
+            *[("bias", self.bias)] * (self.bias is not None),
+        ]
+        width = min(30, max(len(name) for name, _ in named))
+        most = f"{int(self.bound * (1 + 1e-9)):,}" if self.bound < 1e9 else "that many"
+        widest = "the widest there is" if self.widest else "a wider one may exist"
+        return "\n".join(
+            [
+                "With these weights, net is above 0 on its rows and below 0 on all others:",
+                *(f"  {name:<{width}}  {_number(value)}" for name, value in named),
+                f"Margin γ = {self.margin:.6g} ({widest}), radius R = {self.radius:.6g}, "
+                f"bound (R/γ)² = {self.bound:.6g}.",
+                f"From zero weights, rule 'margin' makes at most {most} updates.",
+            ]
+        )
+
+    def _conclusion(self, on: Mixture, off: Mixture) -> str:
+        if self.through_origin:
+            both = "the same point on both sides" if on.rows and off.rows else "the origin"
+            return (
+                "Without a bias, net is 0 at the origin and adds up as the rows do. These add up "
+                f"to {both}, so net cannot be above 0 in the class and below 0 outside it."
+            )
+        if len(on.rows) == len(off.rows) == 1:
+            return f"Both have the inputs {_point(on.inputs[0])}, so any neuron treats them alike."
+        first, second = sorted((off, on), key=lambda mixture: len(mixture.rows))
+        return (
+            f"So {_named(first)} is also {_named(second)}. A neuron that is right on some rows "
+            "gives the same answer on every mixture of them, so at that point it would have to be "
+            "both on and off."
+        )
+
+
+def _renamed(rows: Sequence[int], numbers: Sequence[int] | Array | None) -> list[int]:
+    return [row if numbers is None else int(numbers[row]) for row in rows]
+
+
+def _wrapped(text: str, indent: str = "  ") -> str:
+    return textwrap.fill(text, WIDTH, subsequent_indent=indent)
+
+
+def _number(value: object) -> str:
+    return str(value).removesuffix(".0")
+
+
+def _share(share: Fraction | float) -> str:
+    simple = isinstance(share, Fraction) and share.denominator < 10_000
+    return str(share) if simple else f"{float(share):.6g}"
+
+
+def _point(values: Array, rounded: bool = False) -> str:
+    cells = [_number(float(f"{v:.15g}") if rounded else v) for v in values[:SHOWN]]
+    return f"({', '.join(cells + ['…'] * (len(values) > SHOWN))})"
+
+
+def _sum(mixture: Mixture) -> str:
+    pairs = zip(mixture.shares, mixture.inputs, strict=True)
+    terms = [f"{_share(share)} × {_point(row)}" for share, row in pairs]
+    total = _point(mixture.point, rounded=True)
+    line = f"  {' + '.join(terms)} = {total}"
+    return line if len(line) <= WIDTH else "    " + "\n  + ".join(terms) + f"\n  = {total}"
+
+
+def _named(mixture: Mixture) -> str:
+    if len(mixture.rows) == 1:
+        return _point(mixture.inputs[0])
+    if mixture.shares == (Fraction(1, 2),) * 2:
+        return f"the midpoint of {_point(mixture.inputs[0])} and {_point(mixture.inputs[1])}"
+    return f"a mixture of those {len(mixture.rows)} rows"
