@@ -8,6 +8,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.patches import Rectangle
+from matplotlib.patheffects import withStroke
 from matplotlib.ticker import MaxNLocator
 
 from torch_neuron import checks
@@ -22,6 +23,7 @@ from torch_neuron.training.run import Run, figures
 
 MOST_MARKERS = 30  # on one curve
 GRID = 61  # points along each side of an error surface
+OUTLINE = [withStroke(linewidth=3, foreground="0.15")]  # a path must show on every shade of grey
 HATCH: dict[str, Any] = {"fc": "white", "ec": "0.4", "hatch": "xx", "lw": 0, "zorder": -1}
 NAMES = {"error": "worst |t − y|", "delta": "worst |δ|"}
 
@@ -129,7 +131,7 @@ def error_surface(
     entries: list[tuple[Artist, object]] = []
     for index, (label, track) in enumerate(tracks.items()):
         every = None if len(track) <= MOST_MARKERS else 0.06
-        look = style.look(index, mec="black", mew=0.4, zorder=3 - index / 100)
+        look = style.look(index, mec="black", mew=0.4, zorder=3 - index / 100, path_effects=OUTLINE)
         entries.append((ax.plot(*track.T, lw=1.8, ms=5, markevery=every, **look)[0], label))
     entries.append((ax.plot(*start[0, 0, :2], "k*", ms=15, zorder=4)[0], "start"))
     ax.set_box_aspect(1)
