@@ -8,6 +8,13 @@ if TYPE_CHECKING:
     from torch_neuron.classroom.separability import separability as separability
     from torch_neuron.neuron import Neuron as Neuron
     from torch_neuron.settings import Settings as Settings
+    from torch_neuron.tables.dataset import load_dataset as load_dataset
+    from torch_neuron.tables.export import export_onnx as export_onnx
+    from torch_neuron.tables.model import TableModel as TableModel
+    from torch_neuron.tables.store import load as load
+    from torch_neuron.tables.store import load_run as load_run
+    from torch_neuron.tables.store import save as save
+    from torch_neuron.tables.train import train_table as train_table
     from torch_neuron.training.compare import compare as compare
     from torch_neuron.training.fit import fit as fit
     from torch_neuron.training.fit import measure as measure
@@ -24,6 +31,13 @@ _HOMES = {
     "Settings": "settings",
     "plots": "plots",
     "separability": "classroom.separability",
+    "load_dataset": "tables.dataset",
+    "export_onnx": "tables.export",
+    "TableModel": "tables.model",
+    "load": "tables.store",
+    "load_run": "tables.store",
+    "save": "tables.store",
+    "train_table": "tables.train",
     "compare": "training.compare",
     "fit": "training.fit",
     "measure": "training.fit",

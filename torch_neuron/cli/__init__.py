@@ -5,7 +5,7 @@ from typing import NoReturn
 
 import typer
 
-from torch_neuron.cli import demo
+from torch_neuron.cli import demo, tables
 
 app = typer.Typer(
     help="The single neuron and single-layer perceptron: train, explain and check.",
@@ -22,6 +22,10 @@ def _group() -> None:
 
 
 app.command()(demo.demo)
+app.command()(tables.train)
+app.command()(tables.evaluate)
+app.command()(tables.predict)
+app.command()(tables.export)
 
 
 def _refuse(message: str) -> NoReturn:

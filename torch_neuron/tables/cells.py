@@ -43,7 +43,7 @@ def decimal_mark(text: pl.Series) -> str | None:
 
 
 def as_numbers(text: pl.Series, decimal: str | None, unit: str = "") -> pl.Series:
-    """Cells as floats, null where they are no number. `decimal` settles what the column does not."""
+    """Cells as floats, or null. `decimal` is the mark to assume where the column shows none."""
     if unit:
         text = text.str.replace(unit, "", literal=True).str.strip_chars()
     plain = text.cast(pl.Float64, strict=False)
@@ -186,7 +186,7 @@ ABSENT, UNSEEN = -1, -2
 
 
 def codes(cells: pl.Series, levels: Sequence[str]) -> NDArray[np.int32]:
-    """Each cell's position in `levels`. One that is not there may still be like just one of them."""
+    """Each cell's position in `levels`: that of its own spelling, or of the only one like it."""
     exact = {key(level): i for i, level in enumerate(levels)}
     alike: dict[str, int] = {}
     for i, level in enumerate(levels):

@@ -21,7 +21,7 @@ Rows = NDArray[Any] | None  # row positions; None is all of them
 
 @dataclass(frozen=True)
 class Column:
-    """One column's encoding. A number becomes (value − centre) / scale; a date is a number of days."""
+    """One column's encoding. A number, or a date in days, becomes (value − centre) / scale."""
 
     name: str
     kind: str  # "number", "date", "category", "left out" or "target"

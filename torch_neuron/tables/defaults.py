@@ -22,7 +22,6 @@ NEURON_OPTIONS = ("activation", "bias", "threshold", "fire_at_threshold", "gain"
 LARGE = 4_000_000  # cells from which float32 is used, to halve the time and memory
 MOST_WEIGHTS = 100_000_000
 UPDATES = 1500  # times √rows: a small table needs many epochs and a large one few
-STEP, LINEAR_STEP = 2.0, 0.25
 SMALL = 2000  # rows up to which a linear neuron takes them all at once, and so ends without noise
 
 
@@ -36,7 +35,7 @@ class Recipe(NamedTuple):
 
 
 def precision(dataset: Dataset, dtype: Any = None) -> str:
-    """The name of the dtype to train in: the one asked for, or float64 unless the table is large."""
+    """The dtype to train in: the one asked for, or float64 unless the table is large."""
     if dtype is not None:
         return checks.choice("dtype", str(dtype).removeprefix("torch."), ("float32", "float64"))
     table = dataset.table
@@ -47,14 +46,12 @@ def precision(dataset: Dataset, dtype: Any = None) -> str:
 def recipe(rows: Encoded, **given: Any) -> Recipe:
     """The recipe for `rows`. `given` holds any of `NEURON_OPTIONS` and the fields of `Settings`."""
     form = {name: given.pop(name) for name in NEURON_OPTIONS if name in given}
-    Settings().changed(
-        **given | ({"rule": "margin"} if "rule" not in given and given.get("margin") else {})
-    )
-    rule = given.get("rule") or ("margin" if given.get("margin") else None)
+    if given.get("margin"):
+        given.setdefault("rule", "margin")
+    rule = Settings().changed(**given).rule
     usual = "sigmoid" if rows.target.labels else "identity"
     if rule is not None and rows.target.labels:
-        fitting = RULES[checks.choice("rule", rule, RULES)].activations
-        usual = fitting[0]
+        usual = RULES[checks.choice("rule", rule, RULES)].activations[0]
     activation = checks.choice("activation", form.pop("activation", None) or usual, ACTIVATIONS)
     if not rows.target.labels and activation != "identity":
         raise ValueError(
@@ -93,10 +90,9 @@ def targets_for(neuron: Neuron, rows: Encoded) -> Array:
 
 def _squares(inputs: Any) -> Array:
     """‖x‖² of each row, with the bias's input of 1."""
-    sparse = hasattr(inputs, "indptr")
-    return (
-        np.asarray(inputs.power(2).sum(1) if sparse else np.einsum("ij,ij->i", inputs, inputs)) + 1
-    )
+    if hasattr(inputs, "indptr"):
+        return np.asarray(inputs.power(2).sum(1) + 1)
+    return np.asarray(np.einsum("ij,ij->i", inputs, inputs) + 1)
 
 
 def _linear(neuron: Neuron, rule: str | None) -> bool:
@@ -106,8 +102,8 @@ def _linear(neuron: Neuron, rule: str | None) -> bool:
 
 def _step(squares: Array, linear: bool) -> float:
     """A step moves z by lr·δ·‖x‖², so lr goes by 1/‖x‖²; more rows can afford shorter steps."""
-    shorter = min(1.0, (1000 / len(squares)) ** 0.5)
-    return (LINEAR_STEP if linear else STEP) * shorter / float(squares.mean(dtype=float))
+    reach = min(0.5 if linear else 1.0, math.sqrt(1000 / len(squares)))
+    return reach / float(squares.mean(dtype=float))
 
 
 def _settings(neuron: Neuron, rule: str, squares: Array, given: dict[str, Any]) -> Settings:

@@ -58,7 +58,7 @@ def read_delimited(
 
 
 def _numeric(layout: Layout, missing: list[str], data: bytes) -> set[int]:
-    """The columns of a long file that are worth trying as floats, which take less room than text."""
+    """A long file's columns that are worth trying as floats, which take less room than text."""
     other = "." if layout.decimal == "," else ","
     if len(data) < 1 << 16 or (other == "." and b"." in data):  # polars would take either mark
         return set()

@@ -91,9 +91,9 @@ def _separator(source: str, data: bytes, skip: int, known: Known) -> str:
     """The one that gives most rows the same width."""
     start = data[:HEAD_BYTES].decode(errors="ignore").encode()
     heads = {mark: _head(source, start, mark, skip) for mark in SEPARATORS}
-    if heads[";"] and len(only := heads[";"][0].cells) == 1:
-        if folded(only[0]) in map(folded, known.names):
-            return ";"  # a single column, whose cells may hold spaces or decimal commas
+    first = heads[";"][0].cells if heads[";"] else []
+    if len(first) == 1 and folded(first[0]) in map(folded, known.names):
+        return ";"  # a single column, whose cells may hold spaces or decimal commas
     shares = {mark: _usual_width(head)[1] for mark, head in heads.items()}
     # Text has spaces too, so they separate only rows that have nothing better and hold numbers.
     numbers = any(NUMBERLIKE.fullmatch(c) for record in heads[" "][-1:] for c in record.cells)
@@ -136,8 +136,8 @@ def _is_header(source: str, first: Record, rows: list[list[str]], reading: Readi
         return True  # 0, 1, 2, … or a run of years
     if words:
         raise ValueError(
-            f"{source}, line {first.line}: {quoted(words[0])} stands among numbers, so this line is "
-            "a header or has a stray word; say which with --header or --no-header"
+            f"{source}, line {first.line}: {quoted(words[0])} stands among numbers, so this "
+            "line is a header or has a stray word; say which with --header or --no-header"
         )
     return False
 

@@ -102,7 +102,6 @@ def labelled(table: Table, j: int, numeric: bool, notes: list[str]) -> Table:
     if not keep.any():
         raise ValueError(f"the target of {table.source}, column {name!r}, has no values")
     lines = table.lines[~keep].tolist()
-    notes.append(
-        f"Left out {counted(len(lines), 'row')} with no {name!r} ({table.counted_in} {some(lines)})."
-    )
+    where = f"{table.counted_in} {some(lines)}"
+    notes.append(f"Left out {counted(len(lines), 'row')} with no {name!r} ({where}).")
     return table.only(keep)

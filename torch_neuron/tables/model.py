@@ -1,0 +1,180 @@
+"""A trained neuron together with the encoding of its table, which predicts from new files."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+import torch
+
+from torch_neuron import checks
+from torch_neuron.activations import settle
+from torch_neuron.neuron import Neuron
+from torch_neuron.tables import report
+from torch_neuron.tables.dataset import Encoded
+from torch_neuron.tables.encoding import AnyEncoding, in_file_units
+from torch_neuron.tables.evaluation import Evaluation
+from torch_neuron.tables.layout import Known
+from torch_neuron.tables.options import Reading
+from torch_neuron.tables.read import read_table
+from torch_neuron.tables.table import Table, folded
+from torch_neuron.tables.target import Target, labelled
+from torch_neuron.tables.text import inert
+from torch_neuron.tensors import Array
+from torch_neuron.training.plan import weights_of
+from torch_neuron.training.run import Run
+
+BLOCK = 1 << 15  # rows at a time
+
+
+@dataclass(frozen=True, eq=False)
+class Predictions:
+    """One prediction for each row read, in order."""
+
+    values: Array  # labels as text, or numbers in the target's units
+    probabilities: Array | None  # (rows, classes), from a sigmoid neuron
+    labels: Sequence[str]
+    notes: Sequence[str]
+
+    def csv(self) -> Iterator[str]:
+        """The text of a CSV file, in pieces. No cell of it runs as a formula."""
+        safe = {label: inert(label) for label in self.labels if inert(label) != label}
+        for at in range(0, len(self.values), BLOCK):
+            values = self.values[at : at + BLOCK]
+            columns = {"prediction": pl.Series(values.tolist()).replace(safe)}
+            if self.probabilities is not None:
+                shares = self.probabilities[at : at + BLOCK].T
+                for label, share in zip(self.labels, shares, strict=True):
+                    columns[f"probability_{label}"] = pl.Series(share)
+            yield pl.DataFrame(columns).write_csv(include_header=not at)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Predictor:
+    """A neuron that reads tables."""
+
+    neuron: Neuron
+    encoding: AnyEncoding
+    target: Target
+    missing: Sequence[str]  # the user's own words for a missing cell
+
+    @property
+    def dtype(self) -> str:
+        return str(self.neuron.weight.dtype).removeprefix("torch.")
+
+    def predict(self, data: Any, **reading: Any) -> Predictions:
+        """Predict every row of a path, data frame or dict. `reading` describes a file's layout."""
+        table, places, notes = self._read(data, reading)
+        z = self._sums(self.encoding.values(table, places, notes), len(table))
+        labels, values = self.target.labels, self.decide(z)
+        if not labels:
+            return Predictions(values, None, labels, notes)
+        return Predictions(np.array(labels, object)[values], self._shares(z), labels, notes)
+
+    def evaluate(self, data: Any, **reading: Any) -> Evaluation:
+        """Score the model on rows that have the target."""
+        table, values, truth, notes = self._labelled(data, reading)
+        predicted = self.decide(self._sums(values, len(table)))
+        return replace(Evaluation.of(truth, predicted, self.target.labels), notes=notes)
+
+    def encode(self, data: Any, **reading: Any) -> tuple[Encoded, list[str]]:
+        """Rows with a target, as this neuron takes them, and the notes from reading them."""
+        table, values, truth, notes = self._labelled(data, reading)
+        target = self.target
+        targets = truth if target.labels else (truth - target.centre) / target.scale
+        inputs = self.encoding.inputs(values, None, self.dtype)
+        return Encoded(inputs, targets, table.lines, self.encoding, target), notes
+
+    def score(self, rows: Encoded) -> Evaluation:
+        """The figures on rows that are already encoded."""
+        count, target = len(rows.targets), self.target
+        z = self._z(rows.inputs[at : at + BLOCK] for at in range(0, count, BLOCK))
+        truth = rows.targets if target.labels else rows.targets * target.scale + target.centre
+        return Evaluation.of(truth, self.decide(z), target.labels)
+
+    def decide(self, z: Array) -> Array:
+        """Class indices, or numbers in the target's units, from z = net − threshold."""
+        neuron, target = self.neuron, self.target
+        if not target.labels:
+            return neuron.gain * z[:, 0] * target.scale + target.centre
+        if target.outputs > 1:
+            return np.asarray(z.argmax(1))
+        if neuron.tie_band is not None:
+            on = neuron.formulas.f(settle(torch.from_numpy(z[:, 0]), neuron.tie_band.cpu()))
+            return (on > 0).numpy().astype(np.int64)
+        return np.asarray(neuron.gain * z[:, 0] > self.boundary, np.int64)
+
+    @property
+    def boundary(self) -> float:
+        """The gain·z above which a single neuron names the second class."""
+        return 0.5 if self.neuron.activation in ("relu", "identity") else 0.0
+
+    @property
+    def coefficients(self) -> tuple[Array, Array]:
+        """Weights (out, in) and constants (out,) that give gain·z from the file's own values.
+
+        For a regression they give the prediction itself. `encoding.names` names the inputs.
+        """
+        weights, gain = weights_of(self.neuron).astype(float), self.neuron.gain * self.target.scale
+        weight, bias = in_file_units(self.encoding, weights[:, :-1], weights[:, -1])
+        return gain * weight, gain * (bias - self.neuron.threshold) + self.target.centre
+
+    def _read(self, data: Any, reading: dict[str, Any]) -> tuple[Table, dict[str, int], list[str]]:
+        for name in reading:
+            checks.choice("option", name, [option.name for option in fields(Reading)])
+        layout = Reading(**reading)
+        layout = replace(layout, missing=[*layout.missing, *self.missing])
+        columns = self.encoding.columns
+        words = [*self.target.labels, *(level for column in columns for level in column.levels)]
+        known = Known([column.name for column in columns], frozenset(map(folded, words)))
+        spelled = [self.target.name, *(c.name for c in columns if c.kind == "category")]
+        table = read_table(data, layout, known, spelled)
+        notes = list(table.notes)
+        return table, self.encoding.locate(table, notes), notes
+
+    def _labelled(self, data: Any, reading: dict[str, Any]) -> tuple[Table, Any, Array, list[str]]:
+        table, places, notes = self._read(data, reading)
+        if (at := places.get(self.target.name)) is None:
+            raise ValueError(f"{table.source} lacks the target, column {self.target.name!r}")
+        table = labelled(table, at, not self.target.labels, notes)
+        truth = self.target.values(table, at)
+        return table, self.encoding.values(table, places, notes), truth, notes
+
+    def _sums(self, values: Any, count: int) -> Array:
+        blocks = (np.arange(at, min(at + BLOCK, count)) for at in range(0, count, BLOCK))
+        # A tie must round as it did in training. Elsewhere float64 leaves room for any value.
+        dtype = self.dtype if self.neuron.formulas.hard else np.float64
+        return self._z(self.encoding.inputs(values, rows, dtype) for rows in blocks)
+
+    def _z(self, blocks: Iterator[Any]) -> Array:
+        weights = weights_of(self.neuron).astype(float)
+        weight, offset = weights[:, :-1].T.copy(), weights[:, -1] - self.neuron.threshold
+        return np.concatenate([block @ weight + offset for block in blocks])
+
+    def _shares(self, z: Array) -> Array | None:
+        """Each sigmoid's share of their sum, from logarithms so that none of them underflows."""
+        if self.neuron.activation != "sigmoid":
+            return None
+        a = torch.from_numpy(self.neuron.gain * (np.hstack([-z, z]) if z.shape[1] == 1 else z))
+        return torch.nn.functional.logsigmoid(a).softmax(1).numpy()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TableModel(Predictor):
+    """What `train_table` returns and `load` reads back. `print(model)` gives the whole report."""
+
+    run: Run
+    planned: int  # the epoch at which the run was to end
+    training: Evaluation | None = None  # of this neuron, on the rows that it learned from
+    held_out: Evaluation | None = None  # of a neuron trained alike, on rows that it never saw
+    notes: Sequence[str] = ()
+    sources: Sequence[Path] = ()  # data files, which `save` will not overwrite
+
+    def __str__(self) -> str:
+        return "\n".join([*self.notes, report.as_text(self)])
+
+    def __repr__(self) -> str:
+        figures = self.held_out and f": held out {self.held_out.summary}"
+        return f"<TableModel of {self.target.name!r}{figures or ''}>"

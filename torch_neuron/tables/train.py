@@ -1,0 +1,163 @@
+"""`train_table`: from a file to a model, with figures from rows that training did not see."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import asdict, fields, replace
+from os import PathLike
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from torch_neuron import checks
+from torch_neuron.settings import NAMES
+from torch_neuron.tables import defaults
+from torch_neuron.tables.dataset import OPTIONS, Dataset, Encoded, load_dataset
+from torch_neuron.tables.defaults import Recipe
+from torch_neuron.tables.evaluation import Evaluation
+from torch_neuron.tables.model import Predictor, TableModel
+from torch_neuron.tables.options import Reading
+from torch_neuron.tables.table import find
+from torch_neuron.tensors import as_device
+from torch_neuron.training.fit import fit
+from torch_neuron.training.run import Interrupted, Run
+
+
+class TableInterrupted(Interrupted):
+    """Ctrl-C during `train_table`. `model` can be saved, used and resumed."""
+
+    def __init__(self, model: TableModel) -> None:
+        super().__init__(model.run)
+        self.model = model
+
+
+def train_table(
+    data: Any,
+    target: str | int | None = None,
+    *,
+    holdout: float | None = None,
+    validation: Any = None,
+    resume: TableModel | None = None,
+    log_dir: str | PathLike[str] | None = None,
+    progress: bool = True,
+    **options: Any,
+) -> TableModel:
+    """Train on all rows of a path, data frame or dict of columns, to predict `target`.
+
+    `target` is a column's name or its number from 1, by default the last. A second neuron is
+    trained without a share `holdout` of the rows and scored on them: 0.2, or 0 under 40 rows.
+    `validation` is another table, scored after each epoch. `resume` continues a model for `epochs`
+    more; by default for those that an interruption left, or else for as many again.
+
+    `options` are the flags of `torch-neuron train`: the file's layout, the columns' roles, the
+    options of `Neuron` and the settings of `fit`.
+
+    >>> gate = {"a": [0, 0, 1, 1], "b": [0, 1, 0, 1], "and": ["off", "off", "off", "on"]}
+    >>> train_table(gate).predict({"b": [1, 0], "a": [1, 1]}).values.tolist()
+    ['on', 'off']
+    """
+    for name in options:
+        checks.choice("option", name, (*OPTIONS, *defaults.NEURON_OPTIONS, "dtype", *NAMES))
+    if holdout is not None:
+        checks.number("holdout", holdout, least=0, below=1)
+    reading = {f.name: options.pop(f.name) for f in fields(Reading) if f.name in options}
+    job = _Job(data, validation, reading, log_dir, progress)
+    if resume is not None:
+        if holdout:
+            raise ValueError("a resumed model has learned from all rows, so none can be held out")
+        return _resume(job, resume, target, options)
+
+    roles = {name: options.pop(name) for name in OPTIONS if name in options}
+    dataset = load_dataset(data, target, **reading, **roles)
+    dtype = defaults.precision(dataset, options.pop("dtype", None))
+    # All rows come first, so that whenever Ctrl-C comes, what exists is the model worth keeping.
+    rows = dataset.encode(dtype)
+    recipe = defaults.recipe(rows, **options)
+    model = _train(job, rows, recipe, dataset.reading.missing, dataset.table.notes)
+    del rows, recipe
+    try:
+        return replace(model, held_out=_held_out(job, model, dataset, holdout, options))
+    except KeyboardInterrupt:
+        raise TableInterrupted(model) from None
+
+
+class _Job(NamedTuple):
+    data: Any
+    validation: Any
+    reading: dict[str, Any]
+    log_dir: str | PathLike[str] | None
+    progress: bool
+
+    def fit(
+        self, reader: Predictor, rows: Encoded, recipe: Recipe, resume: Run | None, notes: list[str]
+    ) -> Run:
+        neuron, targets, settings, sample_weight = recipe
+        validation = None
+        if self.validation is not None:
+            other, more = reader.encode(self.validation, **self.reading)
+            validation = other.inputs, defaults.targets_for(neuron, other)
+            notes += more
+        return fit(
+            neuron,
+            rows.inputs,
+            targets,
+            validation=validation,
+            sample_weight=sample_weight,
+            log_dir=self.log_dir,
+            resume=resume,
+            progress=self.progress,
+            **asdict(settings),
+        )
+
+
+def _train(
+    job: _Job,
+    rows: Encoded,
+    recipe: Recipe,
+    missing: Sequence[str],
+    notes: list[str],
+    resume: Run | None = None,
+) -> TableModel:
+    parts = recipe.neuron, rows.encoding, rows.target, missing
+    planned = recipe.settings.epochs + (resume.epochs if resume else 0)
+    paths = [
+        Path(p).absolute() for p in (job.data, job.validation) if isinstance(p, str | PathLike)
+    ]
+    try:
+        run = job.fit(Predictor(*parts), rows, recipe, resume, notes)
+    except Interrupted as stop:
+        model = TableModel(*parts, stop.run, planned, notes=notes, sources=paths)
+        raise TableInterrupted(model) from None
+    model = TableModel(*parts, run, planned, notes=notes, sources=paths)
+    try:
+        return replace(model, training=model.score(rows))
+    except KeyboardInterrupt:
+        raise TableInterrupted(model) from None
+
+
+def _held_out(
+    job: _Job, model: TableModel, dataset: Dataset, holdout: float | None, options: dict[str, Any]
+) -> Evaluation | None:
+    if (parts := dataset.split(holdout, model.run.settings.seed, model.dtype)) is None:
+        return None
+    training, test = parts
+    recipe = defaults.recipe(training, **options)
+    trial = Predictor(recipe.neuron, training.encoding, training.target, model.missing)
+    job._replace(log_dir=None).fit(trial, training, recipe, None, [])
+    return trial.score(test)
+
+
+def _resume(
+    job: _Job, model: TableModel, target: str | int | None, options: dict[str, Any]
+) -> TableModel:
+    run, neuron = model.run, deepcopy(model.neuron)
+    neuron.to(as_device(options.pop("device", None)) or neuron.weight.device)
+    names = [column.name for column in model.encoding.columns]
+    if target is not None and find(names, target) != names.index(model.target.name):
+        raise ValueError(f"the resumed model predicts {model.target.name!r}, not {target!r}")
+    for name in [name for name in options if name not in NAMES]:
+        if str(options.pop(name)).removeprefix("torch.") != str(run.form.get(name)):
+            raise ValueError(f"a resumed model keeps its own columns and neuron; leave out {name}")
+    left = model.planned - run.epochs if run.stop == "interrupted" else run.settings.epochs
+    settings = run.settings.changed(**{"epochs": left} | options)
+    rows, notes = model.encode(job.data, **job.reading)
+    notes.append("No rows are held out: a resumed model has already learned from them.")
+    return _train(job, rows, defaults.continued(neuron, rows, settings), model.missing, notes, run)
