@@ -1,3 +1,4 @@
+import os
 import sys
 from typing import NamedTuple
 
@@ -17,11 +18,32 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# Without a GPU the Triton kernel runs in Triton's interpreter, which is chosen at its import.
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
+
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_cuda)])
 def device(request):
+    return request.param
+
+
+@pytest.fixture(params=["torch", "autograd", "numba", "triton"])
+def engine(request, device):
+    """The settings that pick each engine that can run on `device`."""
+    if request.param == "triton":
+        pytest.importorskip("triton")
+        if device == "cpu" and torch.cuda.is_available():
+            pytest.skip("the kernel runs on the GPU instead")
+    if request.param == "numba" and device != "cpu":
+        pytest.skip("numba runs on the CPU only")
+    return {"method": "autograd"} if request.param == "autograd" else {"backend": request.param}
+
+
+@pytest.fixture(params=[torch.float64, torch.float32], ids=["float64", "float32"])
+def dtype(request):
     return request.param
 
 

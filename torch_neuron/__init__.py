@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from torch_neuron import plots as plots
     from torch_neuron.classroom.separability import separability as separability
+    from torch_neuron.estimator import NeuronClassifier as NeuronClassifier
+    from torch_neuron.estimator import NeuronRegressor as NeuronRegressor
     from torch_neuron.neuron import Neuron as Neuron
     from torch_neuron.settings import Settings as Settings
     from torch_neuron.tables.dataset import load_dataset as load_dataset
@@ -29,6 +31,8 @@ __version__ = "0.1.0"
 _HOMES = {
     "Neuron": "neuron",
     "Settings": "settings",
+    "NeuronClassifier": "estimator",
+    "NeuronRegressor": "estimator",
     "plots": "plots",
     "separability": "classroom.separability",
     "load_dataset": "tables.dataset",

@@ -66,7 +66,8 @@ class Neuron(nn.Module):
         **options: Any,
     ) -> Self:
         """A neuron with these weights, (in,) or (out, in), and this bias if one is given."""
-        w = torch.atleast_2d(finite_tensor("weights", weights))
+        w = finite_tensor("weights", weights)
+        w = w.reshape(1, -1) if w.ndim < 2 else w
         if w.ndim != 2 or not w.numel():
             raise ValueError(f"weights must be (in,) or (out, in), not {tuple(w.shape)}")
         outputs, inputs = w.shape
@@ -137,10 +138,10 @@ class Neuron(nn.Module):
             self.tie_band = self.tie_band * (after / before)
         return self
 
-    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:  # type: ignore[override]
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
         if self.tie_band is not None:  # the state of an `nn.Linear` has no band
             state.setdefault(prefix + "tie_band", torch.zeros_like(self.tie_band))
-        super()._load_from_state_dict(state, prefix, *rest)  # type: ignore[no-untyped-call]
+        super()._load_from_state_dict(state, prefix, *rest)
 
     def extra_repr(self) -> str:
         usual = {"threshold": 0, "fire_at_threshold": False, "gain": 1}

@@ -33,7 +33,7 @@ def as_array(name: str, values: Any) -> Array:
     if isinstance(values, Tensor):
         values = values.float() if values.dtype == torch.bfloat16 else values
         values = values.to_dense().numpy(force=True)
-    if np.ma.is_masked(values):  # type: ignore[no-untyped-call]
+    if np.ma.is_masked(values):
         values = values.astype(float).filled(np.nan)
     try:
         array = np.asarray(values)

@@ -60,7 +60,7 @@ def loss_function(job: Job, band: Tensor) -> Loss:
 
 class AutogradEngine(TorchEngine):
     @torch.inference_mode(False)
-    @torch.enable_grad()  # type: ignore[no-untyped-call]
+    @torch.enable_grad()
     def advance(self, trials: Array, weights: Array, memory: Array, orders: Orders) -> Trace:
         traces = [
             self._advance_one(trials[i : i + 1], weights[i], memory[i], orders.rows[stream])
@@ -79,7 +79,7 @@ class AutogradEngine(TorchEngine):
         b.requires_grad_(job.learns_bias)
         # Groups cost time, and only weight decay tells the weights from the bias.
         decay = float(job.weight_decay[index])
-        groups = [{"params": [w], "weight_decay": decay}, {"params": [b]}] if decay else [w, b]
+        groups: Any = [{"params": [w], "weight_decay": decay}, {"params": [b]}] if decay else [w, b]
         optimizer = torch.optim.SGD(groups, float(job.lr[index]), float(job.momentum[index]))
         for parameter, buffer in zip(now, buffers, strict=True):
             optimizer.state[parameter]["momentum_buffer"] = buffer

@@ -60,7 +60,8 @@ class Job:
     band: Array  # (trials, out)
 
     @property
-    def real(self) -> type[np.floating[Any]]:
+    def real(self) -> Any:
+        """The NumPy type of the weights."""
         return np.float64 if self.dtype == torch.float64 else np.float32
 
     def rates(self, trials: Array) -> Array:

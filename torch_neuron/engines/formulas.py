@@ -41,7 +41,7 @@ TIES = BIPOLAR = SUPERVISED = False
 settle, bipolar = activations.settle, rules.bipolar
 
 
-def respond(z, t, gain, band, margin):  # type: ignore[no-untyped-def]  # Triton reads annotations
+def respond(z: Any, t: Any, gain: Any, band: Any, margin: Any) -> Any:
     """The output, the target as the rule reads it, and δ."""
     y = f(gain * settle(z, band)) if TIES else f(gain * z)
     aim = (bipolar(t) if BIPOLAR else t) if SUPERVISED else y

@@ -22,7 +22,7 @@ class Rows:
     def __init__(self, data: Data, job: Job) -> None:
         self.data, self.job = data, job
         # DLPack shares the memory, a read-only memory map's too.
-        self.x = data.inputs if data.sparse else torch.from_dlpack(data.inputs)  # type: ignore[attr-defined]
+        self.x: Any = data.inputs if data.sparse else torch.from_dlpack(data.inputs)  # type: ignore[attr-defined]
         self.t = None if data.targets is None else tensor(job, data.targets)
         self.importance = None if data.importance is None else tensor(job, data.importance[:, None])
 

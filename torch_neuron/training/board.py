@@ -114,7 +114,7 @@ class Board:
     def finish(self, run: Run) -> None:
         """The figures of the weights returned, and the settings for the HParams tab."""
         self._flush()
-        final = {}
+        final: dict[str, float] = {}
         for prefix, scores in (("", run.scores), ("val_", run.validation)):
             named = {} if scores is None else asdict(scores)
             final |= {prefix + name: value for name, value in named.items() if value is not None}

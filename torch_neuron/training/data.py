@@ -74,7 +74,7 @@ def _careful_radius(x: Any, real: Any, name: str) -> float:
     most, sparse = 0.0, hasattr(x, "indptr")
     size = max(1, BLOCK * x.shape[0] // max(1, x.nnz if sparse else x.shape[0] * x.shape[1]))
     for at in range(0, x.shape[0], size):
-        block = x[at : at + size] if sparse else as_array(name, x[at : at + size])
+        block: Any = x[at : at + size] if sparse else as_array(name, x[at : at + size])
         with np.errstate(over="ignore", invalid="ignore"):
             block = block.astype(real, copy=False)
             squares = np.ravel(block.multiply(block).sum(1)) if sparse else np.vecdot(block, block)

@@ -111,7 +111,8 @@ def train(
 ) -> Run:
     """`fit` on a checked problem. Divergence is returned as a stop like any other."""
     training, state = begin(problem, resume)
-    first, parts = int(state.epoch[0]), []
+    first = int(state.epoch[0])
+    parts: list[Array] = []
     with ExitStack() as stack:
         board = None
         if log_dir is not None:
@@ -143,7 +144,7 @@ def train(
                 rows, weights = _history(problem, stretch, done), stretch.weights[:done, 0]
                 parts.append(rows)
                 state = stretch.state  # last, so that Ctrl-C finds history for all of it
-                for watcher in (watch, board and board.add):
+                for watcher in (watch, None if board is None else board.add):
                     if watcher is not None and done:
                         watcher(rows, weights)
                 show(int(state.epoch[0]) - first)

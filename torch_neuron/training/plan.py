@@ -58,7 +58,7 @@ def pose(
             raise ValueError("validation must be a pair (inputs, targets)")
         if (validation[1] is None) != (targets is None):
             raise ValueError("validation must have targets if and only if the training data has")
-        held_out = prepare(neuron, *validation, role="validation ")
+        held_out = prepare(neuron, validation[0], validation[1], role="validation ")
     if settings.rule is None:
         settings = settings.changed(rule=rule.name)
     return Problem(neuron, data, held_out, settings)

@@ -12,13 +12,13 @@ Value = TypeVar("Value")
 
 class Ranks(NamedTuple):
     rank: int = 0
-    count: int = 1
+    size: int = 1
 
     def gather(self, value: Value) -> list[Value]:
         """Every rank's `value`, on every rank. Raises if one of them has died."""
-        if self.count == 1:
+        if self.size == 1:
             return [value]
-        values: list[Any] = [None] * self.count
+        values: list[Any] = [None] * self.size
         dist.all_gather_object(values, value)
         return values
 

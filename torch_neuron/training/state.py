@@ -39,19 +39,18 @@ class State(NamedTuple):
             return plain._replace(best=self.weights, best_score=np.full(count, np.inf))
         return plain if keep == "last" else self
 
-    def take(self, index: Any) -> Self:
-        return self._make(None if field is None else field[index] for field in self)
+    def take(self, index: Any) -> "State":
+        return State._make(None if field is None else field[index] for field in self)
 
-    def where(self, condition: Array, other: "State") -> Self:
+    def where(self, condition: Array, other: "State") -> "State":
         """This state for the trials where `condition` holds, and `other` for the rest."""
-        if condition.all():
-            return self
-        return self._make(
-            a
-            if a is None or b is None
-            else np.where(condition.reshape(-1, *[1] * (a.ndim - 1)), a, b)
-            for a, b in zip(self, other, strict=True)
-        )
+
+        def pick(a: Any, b: Any) -> Any:
+            if a is None or b is None:
+                return a
+            return np.where(condition.reshape(-1, *[1] * (a.ndim - 1)), a, b)
+
+        return self if condition.all() else State._make(map(pick, self, other))
 
 
 def kept(state: State) -> Array:

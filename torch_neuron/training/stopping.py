@@ -28,8 +28,8 @@ def start_scale(problem: Problem, start: Array) -> Array:
     most = 1.0
     if targets is not None and math.isinf(neuron.formulas.high):
         most = max(float(targets.max()), -float(targets.min()))
-    gain = neuron.gain if problem.settings.rule == "delta" else 1
-    return gain * (reach(start, problem.data.radius) + abs(neuron.threshold)) + most
+    gain: float = neuron.gain if problem.settings.rule == "delta" else 1
+    return np.asarray(gain * (reach(start, problem.data.radius) + abs(neuron.threshold)) + most)
 
 
 def total_weight(data: Data) -> float:
@@ -46,7 +46,7 @@ class Judge:
 
     def before(self, engine: Engine, trials: Array, state: State) -> Array:
         """The verdict on each trial before its next epoch."""
-        return self._converged(engine, trials, state.take(None))[0]
+        return self._converged(engine, trials, state.take(None)).ravel()
 
     def after(self, engine: Engine, trials: Array, before: State, path: State) -> Array:
         """The verdict after each epoch of `path`, shaped (epochs, trials)."""

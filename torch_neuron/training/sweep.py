@@ -44,7 +44,7 @@ def sweep(
     progress: bool = True,
     **settings: Any,
 ) -> Sweep:
-    """Train every combination of `lr`, `momentum`, `weight_decay` and `seed`, each a list or a value.
+    """Train every combination of the listed values of `lr`, `momentum`, `weight_decay` and `seed`.
 
     Every trial is the `fit` of a copy of `neuron` with those settings; one that diverges is marked.
     With `fresh_weights` it starts instead from the weights that `Neuron(..., seed=seed)` draws.
@@ -80,7 +80,7 @@ def sweep(
 
         folder = new_folder(log_dir, "sweep")
 
-    blocks = _blocks(training, team.count)[team.rank :: team.count]
+    blocks = _blocks(training, team.size)[team.rank :: team.size]
     with progress_bar("trials", sum(map(len, blocks)), progress and team.rank == 0) as show:
         done = _train_blocks(training, blocks, start, show)
     parts = [part for share in team.gather(done) for part in share]
@@ -149,7 +149,7 @@ def _starts(neuron: Neuron, seeds: Array, fresh: bool) -> tuple[Array, Array]:
 
 def _agree(team: ranks.Ranks, problem: Problem, grid: dict[str, Array], starts: Array) -> Array:
     """Rank 0's starting weights, as `DistributedDataParallel` would take, if the jobs are alike."""
-    if team.count == 1:
+    if team.size == 1:
         return starts
     data = problem.data
     summary = (

@@ -28,6 +28,10 @@ def as_rows(table: Array) -> list[Row]:
     return [dict(zip(table.dtype.names or (), row, strict=True)) for row in table.tolist()]
 
 
+def _finite(value: Any) -> Any:
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
 def as_text(rows: list[Row]) -> str:
     """Rows as a table with aligned columns."""
     cells = [
@@ -132,7 +136,7 @@ class Sweep:
         return self._order(means, np.bincount(group, self._failure) / np.bincount(group))
 
     def over_seeds(self, most: int | None = None) -> list[Row]:
-        """One row a setting, best first, with the mean and spread (`_std`) of the ranking's columns."""
+        """One row a setting, best first, with each ranking column's mean and spread (`_std`)."""
         settings, group = self._groups
         columns = dict(zip(SETTING, settings.T, strict=True))
         columns["seeds"] = np.bincount(group)
@@ -166,13 +170,7 @@ class Sweep:
         """The ranked trials and the rows of `over_seeds`. A figure that is not finite is null."""
 
         def plain(rows: list[Row]) -> list[Row]:
-            return [
-                {
-                    k: None if isinstance(v, float) and not math.isfinite(v) else v
-                    for k, v in row.items()
-                }
-                for row in rows
-            ]
+            return [{name: _finite(value) for name, value in row.items()} for row in rows]
 
         parts = {"trials": plain(self.ranked()), "over_seeds": plain(self.over_seeds())}
         return json.dumps({"ranked_by": self.ranked_by, **parts})

@@ -76,7 +76,7 @@ def aligned(shape: tuple[int, int], dtype: Any) -> Array:
     size = shape[0] * shape[1] * np.dtype(dtype).itemsize
     raw = np.zeros(size + 128, np.uint8)
     skip = -raw.__array_interface__["data"][0] % 64
-    return raw[skip : skip + size].view(dtype).reshape(shape)
+    return np.ndarray(shape, dtype, raw, skip)
 
 
 def row_width(columns: int, real: Any) -> int:

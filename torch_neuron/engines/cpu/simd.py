@@ -1,3 +1,4 @@
+# mypy: allow-untyped-decorators
 """A fixed-width vector of floats for numba, with Python's operators.
 
 Left to itself the compiler vectorises short rows badly, may add in any order, and widens float32

@@ -88,7 +88,7 @@ class TritonEngine(TorchEngine):
 
         programs = (triton.cdiv(len(trials) * job.outputs, self.variant.neurons),)
         # A diverging trial overflows, which the interpreter's NumPy would warn of.
-        with torch.cuda.device_of(x), np.errstate(all="ignore"):
+        with torch.cuda.device(x.get_device()), np.errstate(all="ignore"):
             build(Maths.of(job), self.variant)[programs](
                 x, *labels, rows.contiguous(), stream, rates, bands, self.constants,
                 *start, end, end_memory, totals, updates, seen,

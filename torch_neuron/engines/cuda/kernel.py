@@ -1,5 +1,5 @@
 # mypy: allow-untyped-defs, allow-untyped-calls
-"""The GPU kernel and the formulas' primitives in Triton, which gives annotations its own meaning."""
+"""The GPU kernel and the formulas' primitives in Triton, which reads annotations as its own."""
 
 from typing import Any
 

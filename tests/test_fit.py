@@ -1,0 +1,281 @@
+"""What `fit` keeps, why it stops, and what it refuses."""
+
+import copy
+import math
+import pickle
+import random
+import tracemalloc
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+from scipy import sparse
+
+from tests.common import AND, GATE, LECTURE, XOR, every_update, flat, oracle, problem
+from torch_neuron import DivergenceError, Neuron, fit, measure
+from torch_neuron.engines.cpu.build import compiled_shuffle
+from torch_neuron.engines.order import shuffle
+
+
+def test_keep_average_is_the_mean_after_every_update(engine, device):
+    neuron, x, t = problem("sign", device=device)
+    expected = np.mean(list(oracle(neuron, x, t[:, 0], "perceptron", 0.1, 3)), 0)
+    fit(neuron, x, t, epochs=3, shuffle=False, keep="average", **engine)
+    np.testing.assert_allclose(flat(neuron)[0], expected, atol=1e-14)
+
+
+@pytest.mark.parametrize("held_out", [False, True])
+def test_keep_best_is_the_epoch_with_fewest_mistakes(held_out):
+    neuron, x, t = problem("step", rows=60)
+    judge = problem("step", rows=60, seed=1)[1:] if held_out else (x, t)
+    run = fit(neuron, x, t, epochs=40, keep="best", validation=judge if held_out else None)
+    path = np.array(run.history[["w1", "w2", "w3", "b"]].tolist())
+    right = ((judge[0] @ path[:, :3].T + path[:, 3] > 0) == judge[1]).mean(0)
+    assert right.max() > right[-1]
+    assert flat(neuron)[0].tolist() == path[right.argmax()].tolist()
+    if held_out:
+        assert run.history["val_accuracy"].tolist() == right.tolist()
+        assert run.validation.accuracy == right.max()
+
+
+def test_the_history_is_of_rows_as_they_were_met(engine, device):
+    neuron = Neuron.from_weights([0.0], None, "identity", device=device)
+    run = fit(neuron, [[1], [2]], [2, 7], lr=0.25, epochs=1, shuffle=False, **engine)
+    # The errors are 2 − 0, and then 7 − 2·0.5.
+    assert run.history.tolist() == [(1, (2 + 18) / 2, 6, 6, 2, 3.5)]
+    assert (run.scores.loss, run.scores.error, run.scores.accuracy) == (1.5**2 / 4, 1.5, None)
+
+
+@pytest.mark.parametrize("activation", ["sigmoid", "sign"])
+def test_class_indices_train_one_output_each(activation, engine, device):
+    neuron, x, _ = problem(activation, outputs=3, device=device)
+    twin, classes = copy.deepcopy(neuron), np.arange(12) % 3
+    run = fit(neuron, x, classes, epochs=2, **engine)
+    fit(twin, x, np.where(np.eye(3)[classes], 1, neuron.formulas.low), epochs=2, **engine)
+    assert (flat(neuron) == flat(twin)).all()
+    assert run.scores.accuracy == (neuron.net(x).argmax(1).cpu().numpy() == classes).mean()
+
+
+def test_a_sample_weight_of_two_is_a_repeated_row(engine, device):
+    neuron, x, t = problem("tanh", rows=3, device=device)
+    twin, settings = copy.deepcopy(neuron), {"batch_size": None, "epochs": 3} | engine
+    run = fit(neuron, x, t, sample_weight=[2, 0, 1], **settings)
+    repeated = fit(twin, x[[0, 0, 2]], t[[0, 0, 2]], **settings)
+    np.testing.assert_allclose(flat(neuron), flat(twin), atol=1e-15)
+    np.testing.assert_allclose(run.history["loss"], repeated.history["loss"], atol=1e-15)
+
+
+@pytest.mark.parametrize("frozen", ["weight", "bias"])
+def test_a_frozen_parameter_stays_frozen(frozen, engine, device):
+    neuron, x, t = problem("sigmoid", device=device)
+    getattr(neuron, frozen).requires_grad_(False)
+    before = flat(neuron)
+    fit(neuron, x, t, epochs=2, momentum=0.5, weight_decay=0.1, **engine)
+    assert (flat(neuron) == before)[0].tolist() == [frozen == "weight"] * 3 + [frozen == "bias"]
+
+
+@pytest.mark.parametrize("lr", [1, 0.1, 0.3])
+def test_xor_cycles(lr, engine, dtype, device):
+    neuron = Neuron.from_weights([0, 0], 0, "step", dtype=dtype, device=device)
+    run = fit(neuron, GATE, XOR, lr=lr, shuffle=False, **engine)
+    assert (run.stop, run.epochs) == ("cycling", 3)
+    assert "separab" in str(run)
+
+
+def test_a_cycle_longer_than_an_epoch_is_found():
+    x, t = [[-1, 2], [3, 1], [2, -2], [-3, -3], [1, 1]], [1, 1, 0, 1, 0]
+    run = fit(Neuron.from_weights([0, 0], 0, "step"), x, t, lr=1, shuffle=False, epochs=10**4)
+    states = run.history[["w1", "w2", "b"]].tolist()
+    assert run.stop == "cycling" and states[-1] != states[-2] and states[-1] in states[:-2]
+    assert fit(Neuron(2, 1, "step", seed=0), x, t, epochs=50).stop == "max_epochs"
+
+
+@pytest.mark.parametrize("keep", ["last", "best", "average"])
+def test_converged_is_only_said_of_the_weights_returned(keep):
+    stops = Counter()
+    for seed in range(25):
+        neuron = Neuron(2, 1, "step", seed=seed)
+        settings = {"momentum": 0.9, "weight_decay": 0.01, "keep": keep, "epochs": 15, "seed": seed}
+        run = fit(neuron, GATE, AND, validation=(GATE, XOR), **settings)
+        stops[run.stop] += 1
+        assert run.stop != "converged" or neuron(GATE).flatten().tolist() == AND
+    assert stops["converged"] and stops["max_epochs"]
+
+
+def test_zero_weights_do_not_meet_a_perceptron_loss_goal():
+    neuron = Neuron.from_weights([0, 0], 0, "step")
+    assert fit(neuron, GATE, AND, goal=1e-6).epochs > 0
+
+
+@pytest.mark.parametrize("goal_on", ["loss", "error", "delta"])
+def test_a_goal_stops_at_the_first_epoch_that_meets_it(goal_on):
+    start = Neuron.from_weights([0.4, -0.1], 0)
+    run = fit(copy.deepcopy(start), GATE, AND, lr=2, goal=0.05, goal_on=goal_on, epochs=10**5)
+    short = fit(start, GATE, AND, lr=2, epochs=run.epochs - 1)
+    assert run.stop == "converged"
+    assert getattr(run.scores, goal_on) < 0.05 <= getattr(short.scores, goal_on)
+
+
+def test_a_small_delta_on_the_wrong_side_is_saturation(engine, device):
+    neuron = Neuron.from_weights([-4, -4], device=device)
+    run = fit(neuron, [[1, 1]], [1], **LECTURE, **engine)
+    assert (run.stop, run.epochs) == ("saturated", 0)
+    assert "logistic" in str(run)
+    assert fit(neuron, [[1, 1]], [1], epochs=3, **engine).stop == "saturated"
+    dead = Neuron.from_weights([-1], None, "relu", device=device)
+    assert fit(dead, [[1]], [0.3], epochs=2, **engine).stop == "saturated"
+
+
+def test_divergence_is_caught_while_still_finite(engine, dtype, device):
+    neuron = Neuron.from_weights([0], None, "identity", dtype=dtype, device=device)
+    with pytest.raises(DivergenceError, match="lower lr") as caught:
+        fit(neuron, [[1]], [1], lr=3, **engine)  # the error doubles in each epoch
+    run = pickle.loads(pickle.dumps(caught.value)).run
+    assert (run.stop, run.epochs, neuron.weight.item()) == ("diverged", 4, 1 - 2**4)
+
+
+@pytest.mark.parametrize(
+    ("activation", "settings"),
+    [
+        ("identity", {"lr": 1e30}),
+        ("sigmoid", {"lr": 1, "weight_decay": 2.5}),
+        ("identity", {"rule": "hebb", "targets": None}),
+    ],
+)
+@pytest.mark.parametrize("backend", ["torch", "numba"])
+def test_other_ways_to_diverge(activation, settings, backend, dtype):
+    neuron, x, t = problem(activation, dtype=dtype)
+    with pytest.raises(DivergenceError):
+        fit(neuron, x, **{"targets": t, "backend": backend} | settings)
+    assert np.abs(flat(neuron)).max() < 1e8
+
+
+def test_large_right_weights_are_not_divergence():
+    x = np.random.default_rng(0).normal(size=(50, 2)) * [1, 0.01]
+    neuron = Neuron.from_weights([0, 0], None, "identity")
+    fit(neuron, x, x @ [0, 1e9], lr=0.2, epochs=30_000)
+    assert neuron.weight[0, 1].item() == pytest.approx(1e9)
+
+
+def test_the_order_depends_on_seed_and_epoch_alone():
+    seeds = np.array([0, 1, 2**40, 2**63 - 1])
+    plain, compiled = np.empty((4, 5, 50), np.int32), np.empty((4, 3, 50), np.int32)
+    shuffle(plain, seeds, 0)
+    compiled_shuffle()(compiled, seeds, 2)
+    assert (plain[:, 2:] == compiled).all() and (np.sort(plain) == np.arange(50)).all()
+    assert len(np.unique(plain.reshape(20, 50), axis=0)) == 20
+
+
+@pytest.mark.parametrize("shape", [(1, 24_000, 4), (24_000, 1, 4)])
+def test_all_orders_are_equally_likely(shape):
+    rows = np.empty(shape, np.int32)
+    compiled_shuffle()(rows, np.arange(shape[0]), 0)
+    counts = np.unique(rows.reshape(-1, 4), axis=0, return_counts=True)[1]
+    assert len(counts) == 24 and ((counts - 1000) ** 2 / 1000).sum() < 49.7  # χ², p = 0.001
+
+
+def test_every_kind_of_input_gives_the_same_weights(tmp_path):
+    neuron, x, t = problem("sigmoid", rows=40)
+    x = (x * 10).round()
+    expected = every_update(neuron, x, t, 1)[-1]
+    wide = np.lib.format.open_memmap(tmp_path / "x.npy", "w+", np.int16, (40, 5))
+    wide[:, 1:4] = x
+    mapped = np.load(tmp_path / "x.npy", mmap_mode="r")[:, 1:4]
+    forms = x.tolist(), torch.tensor(x, requires_grad=True), x.astype(int), x.astype(">f4"), mapped
+    for form in (*forms, x[::-1].copy()[::-1], sparse.coo_matrix(x), torch.tensor(x).half()):
+        for backend in ("torch", "numba"):
+            twin = copy.deepcopy(neuron)
+            fit(twin, form, t[:, 0].tolist(), epochs=1, backend=backend)
+            np.testing.assert_allclose(flat(twin), expected, atol=1e-12)
+
+
+def test_the_caller_is_left_alone(engine, device):
+    neuron, x, t = problem("tanh", device=device)
+
+    def world():
+        states = random.getstate(), np.random.get_state(), torch.get_rng_state().tolist()
+        return pickle.dumps((x, t, states, torch.get_num_threads(), np.geterr()))
+
+    before, weights = world(), flat(neuron)
+    with torch.no_grad():
+        fit(neuron, x, t, epochs=2, momentum=0.5, **engine)
+    assert world() == before and neuron.weight.grad is None
+    assert (flat(neuron) != weights).all()
+
+
+@pytest.mark.parametrize("form", [np.asarray, torch.from_numpy])
+def test_contiguous_inputs_are_not_copied(form):
+    neuron, x, t = problem("sigmoid", rows=50_000, inputs=100)
+    fit(neuron, form(x), t, epochs=1)
+    tracemalloc.start()
+    run = fit(neuron, form(x), t, epochs=2)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert run.backend == "numba" and peak < x.nbytes / 10
+
+
+def test_a_classroom_problem_that_proves_long_moves_to_the_compiled_loop():
+    neuron, twin = (Neuron.from_weights([0.4, -0.1], 0) for _ in range(2))
+    assert fit(neuron, GATE, AND, epochs=600).backend == "numba"
+    fit(twin, GATE, AND, epochs=600, backend="torch")
+    np.testing.assert_allclose(flat(neuron), flat(twin), atol=1e-12)
+
+
+def test_measure_scores_without_training():
+    scores = measure(Neuron.from_weights([1, 1], -0.5, "step"), GATE, AND)
+    assert (scores.mistakes, scores.accuracy, scores.loss) == (2, 0.5, 0.25)
+
+
+def spoilt(value, rows=4):
+    x = np.ones((rows, 2))
+    x[rows - 2, 1] = value
+    return x
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"inputs": spoilt(math.nan)}, "inputs has NaN in row 2, column 1"),
+        ({"inputs": spoilt(-math.inf)}, "infinite value in row 2"),
+        ({"inputs": spoilt(1e30)}, "too large for float32"),
+        ({"inputs": spoilt(math.nan, 300_000)}, "NaN in row 299998, column 1"),
+        ({"inputs": sparse.csr_array(spoilt(math.inf, 300_000))}, "infinite value in row 299998"),
+        ({"inputs": np.ma.masked_equal(spoilt(7), 7)}, "NaN in row 2"),
+        ({"inputs": [], "targets": []}, "no rows"),
+        ({"inputs": [[1, 2], [3]]}, "ragged: row 1 has 1"),
+        ({"inputs": [["a", "b"]]}, "not text"),
+        ({"inputs": np.ones((4, 2)) * 1j}, "not complex"),
+        ({"inputs": np.ones((4, 3))}, r"shape \(4, 3\).*2 input"),
+        ({"targets": [0, 1]}, r"shape \(2,\), but 4 row"),
+        ({"targets": [0, None, 1, 1]}, "targets has NaN in row 1"),
+        ({"targets": [1, 1, -1, 1]}, "-1 in row 2.*sigmoid neuron outputs from 0 to 1.*'tanh'"),
+        ({"neuron": Neuron(2, 1, "sign")}, "0 in row 0.*outputs -1 or 1"),
+        ({"neuron": Neuron(2, 2), "targets": [0, 1, 2, 0]}, "class index, 0 to 1"),
+        ({"neuron": Neuron(2).half()}, "float32 or float64"),
+        ({"neuron": Neuron(2).requires_grad_(False)}, "nothing can learn"),
+        ({"targets": None}, "needs targets"),
+        ({"rule": "perceptron"}, "cannot train a sigmoid.*on or off.*Use rule 'delta'"),
+        ({"rule": "hebbian"}, "did you mean 'hebb'"),
+        ({"lr": math.nan}, "lr must be a finite number"),
+        ({"lr": 0}, "lr must be above 0"),
+        ({"momentum": 1}, "momentum must be at least 0 and below 1"),
+        ({"epochs": -1}, "epochs must be a whole number"),
+        ({"batch_size": 0}, "batch_size"),
+        ({"margin": 1}, "only to rule 'margin'"),
+        ({"keep": "pocket"}, "choose from last, best, average"),
+        ({"momentun": 0.5}, "did you mean 'momentum'"),
+        ({"method": "autograd", "backend": "numba"}, "only the manual method"),
+        ({"backend": "triton", "inputs": sparse.csr_array(GATE)}, "'triton' cannot serve"),
+        ({"validation": (spoilt(math.nan), AND)}, "validation inputs has NaN"),
+        ({"validation": GATE}, "must be a pair"),
+        ({"sample_weight": [1, -1, 1, 1]}, "sample_weight has -1 in row 1"),
+        ({"log_dir": __file__}, "cannot log to"),
+    ],
+)
+def test_bad_input_is_named_before_any_weight_changes(change, message):
+    arguments = {"neuron": Neuron(2), "inputs": GATE, "targets": AND} | change
+    before = flat(arguments["neuron"])
+    with pytest.raises(ValueError, match=message):
+        fit(**arguments)
+    assert (flat(arguments["neuron"]) == before).all()

@@ -1,0 +1,172 @@
+import copy
+import csv
+import io
+import json
+import statistics
+import tracemalloc
+
+import numpy as np
+import pytest
+import torch
+from scipy import sparse
+
+from tests.common import AND, GATE, PAIRS, XOR, problem
+from torch_neuron import DivergenceError, Neuron, fit, sweep
+from torch_neuron.settings import GRID
+from torch_neuron.training import sweep as module
+
+
+def assert_trials_are_fits(neuron, x, t, tolerance=1e-12, fresh_weights=False, **settings):
+    result = sweep(neuron, x, t, fresh_weights=fresh_weights, **settings)
+    settings |= {"backend": "torch", "method": "manual"}
+    for i, trial in enumerate(result.trials):
+        alone = copy.deepcopy(neuron)
+        if fresh_weights:
+            alone.reset_parameters(trial["seed"])
+        try:
+            run = fit(alone, x, t, **settings | {name: trial[name] for name in GRID})
+        except DivergenceError as error:
+            run = error.run
+        assert (trial["stop"], trial["epochs"]) == (run.stop, run.epochs)
+        close = {"rtol": tolerance, "atol": tolerance}
+        torch.testing.assert_close(result.weight[i], alone.weight.detach(), **close)
+        torch.testing.assert_close(result.bias[i], alone.bias.detach(), **close)
+        assert trial["loss"] == pytest.approx(run.scores.loss, rel=tolerance, abs=tolerance)
+        assert trial.get("accuracy") == run.scores.accuracy
+    return result
+
+
+@pytest.mark.parametrize(("rule", "activation"), PAIRS)
+def test_every_trial_is_its_single_fit(rule, activation, engine, device):
+    neuron, x, t = problem(activation, 5, outputs=2, gain=0.8, threshold=0.1, device=device)
+    grid = {"lr": [0.05, 0.3], "momentum": [0, 0.5], "weight_decay": [0, 0.1], "seed": [3, 1]}
+    assert_trials_are_fits(neuron, x, t, rule=rule, epochs=2, **grid, **engine)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"keep": "average", "sample_weight": [1, 0, 2, 1, 3]},
+        {"keep": "best", "validation": problem("tanh", seed=5)[1:]},
+        {"batch_size": 2, "fresh_weights": True},
+        {"shuffle": False, "goal": 0.1},
+        {"epochs": 0},
+    ],
+    ids=lambda settings: "-".join(settings),
+)
+def test_with_the_other_settings(settings, engine, device):
+    grid = {"lr": [0.1, 0.3, 0.7], "momentum": [0, 0.5], "seed": [0, 1], "epochs": 4}
+    assert_trials_are_fits(*problem("tanh", 5, device=device), **grid | settings | engine)
+
+
+@pytest.mark.parametrize(("lrs", "seeds", "inputs"), [(1, 9, 3), (37, 2, 3), (70, 1, 40)])
+def test_awkward_counts_of_trials_in_small_blocks(lrs, seeds, inputs, dtype, monkeypatch):
+    monkeypatch.setitem(module.BLOCK_WEIGHTS, "numba", 50 * inputs)
+    neuron, x, t = problem("sigmoid", 9, inputs, dtype=dtype)
+    grid = {"lr": np.linspace(0.1, 1, lrs), "seed": range(seeds), "momentum": 0.5, "epochs": 3}
+    assert_trials_are_fits(neuron, x, t, 1e-12 if dtype == torch.float64 else 1e-5, **grid)
+
+
+def test_sparse_inputs():
+    neuron, x, t = problem("sigmoid")
+    assert_trials_are_fits(neuron, sparse.csr_array(x), t, lr=[0.1, 1], momentum=[0, 0.5], epochs=3)
+
+
+def test_each_trial_stops_for_its_own_reason(engine, device):
+    neuron = Neuron.from_weights([0], 0, "identity", device=device)
+    grid = {"lr": [1e-3, 0.3, 0.5, 1.5, 1e200], "goal": 1e-6, "epochs": 12}
+    result = assert_trials_are_fits(neuron, [[1]], [1], **grid, **engine)
+    ends = [(trial["stop"], trial["epochs"]) for trial in result.trials]
+    assert ends == [
+        ("max_epochs", 12),
+        ("converged", 8),
+        ("converged", 1),
+        ("diverged", 4),
+        ("diverged", 0),
+    ]
+    assert [trial["trial"] for trial in result.ranked()][:3] == [2, 1, 0]
+    assert result.best([1]).item() == 1
+
+
+@pytest.mark.parametrize(("t", "stop"), [(AND, "converged"), (XOR, "cycling")])
+def test_perceptrons_stop_with_exact_ties(t, stop, dtype):
+    neuron = Neuron.from_weights([0.3, -0.9], 0.7, "step", dtype=dtype)
+    result = assert_trials_are_fits(neuron, GATE, t, 1e-5, lr=np.arange(1, 10) / 10, shuffle=False)
+    assert {trial["stop"] for trial in result.trials} == {stop}
+    assert len({trial["epochs"] for trial in result.trials}) > 1
+    assert stop == "cycling" or all(
+        result.neuron(i)(GATE).flatten().tolist() == t for i in range(9)
+    )
+
+
+@pytest.fixture(scope="module")
+def ranked():
+    neuron, x, t = problem("identity", 60)
+    grid = {
+        "lr": [0.001, 0.05, 50],
+        "momentum": [0, 0.5],
+        "weight_decay": [0, 0.3],
+        "seed": [0, 1, 2],
+    }
+    return (
+        sweep(neuron, x[:40], t[:40], validation=(x[40:], t[40:]), epochs=3, **grid),
+        x[40:],
+        t[40:],
+    )
+
+
+def test_ranking_is_on_validation_rows(ranked):
+    result, x, t = ranked
+    losses = [trial["val_loss"] for trial in result.ranked(24)]
+    assert losses == sorted(losses)
+    assert losses[0] == pytest.approx(0.5 * ((result.best(x).detach().numpy() - t) ** 2).mean())
+    assert {trial["stop"] for trial in result.ranked()[24:]} == {"diverged"}
+    assert "36 trials (12 diverged, 24 max_epochs)" in str(result)
+
+
+def test_the_mean_and_spread_over_seeds(ranked):
+    result = ranked[0]
+    rows, shared = result.over_seeds(), ("lr", "momentum", "weight_decay")
+    for row in rows[:8]:
+        losses = [t["val_loss"] for t in result.trials if all(t[k] == row[k] for k in shared)]
+        assert row["val_loss"] == pytest.approx(statistics.mean(losses))
+        assert row["val_loss_std"] == pytest.approx(statistics.stdev(losses))
+    lrs, momenta, values = result.heat()
+    assert (lrs.tolist(), momenta.tolist()) == ([0.001, 0.05, 50], [0, 0.5])
+    assert values[1, 0] == min(r["val_loss"] for r in rows if (r["lr"], r["momentum"]) == (0.05, 0))
+    assert np.isnan(values).tolist() == [[False] * 2, [False] * 2, [True] * 2]
+
+
+def test_csv_and_json_hold_the_ranked_trials(ranked):
+    result = ranked[0]
+    parsed = json.loads(result.to_json(), parse_constant=pytest.fail)
+    assert parsed["trials"] == result.ranked()
+    rows = list(csv.DictReader(io.StringIO(result.to_csv())))
+    assert [float(row["loss"]) for row in rows] == [trial["loss"] for trial in result.ranked()]
+
+
+@pytest.mark.parametrize(
+    ("grid", "message"),
+    [
+        ({"lr": [0.1] * 1000, "seed": range(10**9)}, "1,000,000,000,000 trials"),
+        ({"lr": []}, "lr is an empty list"),
+        ({"momentum": [0.5, 1.5]}, "momentum must be"),
+        ({"epochs": [1, 2]}, "epochs must be a whole number"),
+    ],
+)
+def test_a_bad_grid_is_refused(grid, message):
+    with pytest.raises(ValueError, match=message):
+        sweep(Neuron(2), GATE, AND, **grid)
+
+
+@pytest.mark.parametrize("train", [fit, lambda *a, **k: sweep(*a, lr=[0.1, 0.2, 0.3, 0.4], **k)])
+def test_a_memory_map_is_not_copied(train, tmp_path):
+    neuron, x, t = problem("sigmoid", 50_000, 100, dtype=torch.float32)
+    np.save(tmp_path / "x.npy", x)
+    mapped = np.load(tmp_path / "x.npy", mmap_mode="r")
+    train(neuron, mapped, t, epochs=1)
+    tracemalloc.start()
+    train(neuron, mapped, t, epochs=1)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < x.nbytes / 10
