@@ -5,7 +5,7 @@ from typing import NoReturn
 
 import typer
 
-from torch_neuron.cli import demo, tables
+from torch_neuron.cli import demo, separable, tables
 
 app = typer.Typer(
     help="The single neuron and single-layer perceptron: train, explain and check.",
@@ -26,6 +26,7 @@ app.command()(tables.train)
 app.command()(tables.evaluate)
 app.command()(tables.predict)
 app.command()(tables.export)
+app.command()(separable.separable)
 
 
 def _refuse(message: str) -> NoReturn:

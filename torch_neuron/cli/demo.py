@@ -17,7 +17,7 @@ def demo(
     """Train the lecture's neuron by hand and by autograd, side by side."""
     from torch_neuron.classroom.lecture import lecture
 
-    print(lecture(device, log_dir))
+    print(lecture(device, log_dir / "demo"))
     # `make demo` activates no environment, so TensorBoard is named by way of this Python.
     command = shlex.join([sys.executable, "-m", "tensorboard.main", "--logdir", str(log_dir)])
     print(f"\nTo see δ fall (the tag train/delta), run\n  {command}", file=sys.stderr)

@@ -5,7 +5,7 @@ pyplot figure. `canvas` makes axes that pyplot knows nothing of, and `save` writ
 file or to TensorBoard.
 """
 
-from torch_neuron.classroom.plots.boundaries import boundary, boundary_gif, boundary_strip
+from torch_neuron.classroom.plots.boundaries import boundary, boundary_gif, boundary_strip, proof
 from torch_neuron.classroom.plots.curves import error_curve, error_surface, heat_map
 from torch_neuron.classroom.plots.files import Gif, check_file, save
 from torch_neuron.classroom.plots.style import canvas
@@ -20,5 +20,6 @@ __all__ = [
     "error_curve",
     "error_surface",
     "heat_map",
+    "proof",
     "save",
 ]

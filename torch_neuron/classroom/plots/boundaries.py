@@ -16,12 +16,14 @@ from torch_neuron import checks
 from torch_neuron.classroom.plots import style
 from torch_neuron.classroom.plots.files import Gif
 from torch_neuron.classroom.plots.scene import Scene, clip, weight_path
+from torch_neuron.classroom.separability.result import Separability
 from torch_neuron.neuron import Neuron
 from torch_neuron.tensors import Array
 from torch_neuron.training.run import Run
 
 Names = Sequence[object] | None
 Entries = list[tuple[Artist, object]]
+BESIDE: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1.01, 1), "frameon": False}
 RING: dict[str, Any] = {"marker": "o", "ms": 20, "mfc": "none", "mec": "black", "mew": 2, "ls": ""}
 
 
@@ -45,7 +47,40 @@ def boundary(
     scene = Scene.of(neuron, inputs, targets, None, feature_names, class_names)
     ax = style.axes_or_new(ax)
     entries = _stage(ax, scene, from_origin, title) + _divide(ax, scene, 0, from_origin)
-    style.legend(ax, entries, loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False)
+    style.legend(ax, entries, **BESIDE)
+    return ax
+
+
+def proof(
+    found: Separability,
+    inputs: Any,
+    *,
+    feature_names: Names = None,
+    class_names: Names = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """What `separability` found for one class: its boundary, or the two mixtures that meet."""
+    if found.classes:
+        raise ValueError("there is a proof for each class; draw one of `.classes.values()`")
+    shape = np.shape(inputs)
+    weights = np.zeros(shape[1:] or 1) if found.weights is None else found.weights
+    neuron, ax = Neuron.from_weights(weights, found.bias, "step"), style.axes_or_new(ax)
+    names = class_names or ["the rest", f"class {found.label}"]
+    scene = Scene.of(neuron, inputs, found.members, None, feature_names, names)
+    title = {True: "separable", False: "not separable", None: "undecided"}[found.separable]
+    entries = _stage(ax, scene, found.through_origin, title)
+    if found.separable:
+        entries += _divide(ax, scene, 0, False)
+    elif found.off is not None and found.on is not None:
+        for index, mixture in enumerate((found.off, found.on)):
+            corners = scene.points[list(mixture.rows)]
+            shared = np.array(mixture.shares, float) @ corners
+            # A spoke from each row to the mixture, parted from the next by a gap.
+            spokes = np.stack(np.broadcast_arrays(corners, shared, np.nan), 1).reshape(-1, 2)
+            (line,) = ax.plot(*spokes.T, color="black", lw=1.5, ls=style.DASHES[index], zorder=3.5)
+            entries.append((line, f"mixing {scene.class_names[index]}"))
+        entries.append((ax.plot(*shared, "*", ms=20, mfc="w", mec="k", zorder=5)[0], "in both"))
+    style.legend(ax, entries, **BESIDE)
     return ax
 
 
@@ -112,7 +147,7 @@ def boundary_gif(
     entries = _stage(ax, scene, from_origin, " ")
     dots = list(ax.lines)
     last = _divide(ax, scene, chosen[-1][0], from_origin, chosen[-1][1])
-    style.legend(ax, entries + last, loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False)
+    style.legend(ax, entries + last, **BESIDE)
 
     def clear() -> None:
         for artist in [*ax.lines, *ax.patches, *ax.texts]:

@@ -32,6 +32,7 @@ def error_curve(
     curves: Any,
     column: str = "loss",
     *,
+    x: Any = None,
     goal: float | None = None,
     log: bool = False,
     xlabel: str | None = None,
@@ -43,6 +44,7 @@ def error_curve(
 
     A curve is a sequence of numbers, one an iteration, or a `Run`, whose history gives `column`
     against the epoch, and its validation figures too. Several curves are a dict by their labels.
+    `x` says where a sequence's numbers lie, if not at 1, 2, 3, ….
     """
     named = curves if isinstance(curves, Mapping) else {None: curves}
     series: list[tuple[object, Array, Array]] = []
@@ -56,15 +58,16 @@ def error_curve(
                 label, values = f"{prefix}validation", history[f"val_{column}"]
             series.append((label, history["epoch"], values))
         elif (values := as_array("curve", curve)).ndim == 1:
-            series.append((label, np.arange(1, len(values) + 1), values))
+            at = np.arange(1, len(values) + 1) if x is None else as_array("x", x)
+            series.append((label, at, values))
         else:
             raise ValueError(f"a curve must be one number an iteration, not shape {values.shape}")
 
     ax = style.axes_or_new(ax)
     entries: list[tuple[Artist, object]] = []
-    for index, (label, x, y) in enumerate(series):
-        every = None if len(x) <= MOST_MARKERS else (0.03 * index, 0.12)
-        (line,) = ax.plot(x, y, lw=2, ms=6, markevery=every, **style.look(index))
+    for index, (label, at, y) in enumerate(series):
+        every = None if len(at) <= MOST_MARKERS else (0.03 * index, 0.12)
+        (line,) = ax.plot(at, y, lw=2, ms=6, markevery=every, **style.look(index))
         entries += [] if label is None else [(line, label)]
     if goal is not None:
         entries.append((ax.axhline(goal, color="black", lw=1.2, ls=":"), f"goal {goal:g}"))
@@ -73,7 +76,8 @@ def error_curve(
     runs = any(isinstance(curve, Run) for curve in named.values())
     usual = ("epoch", NAMES.get(column, column)) if runs else ("iteration", "error")
     style.name_axes(ax, xlabel or usual[0], ylabel or usual[1], title)
-    ax.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
+    if x is None:
+        ax.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
     if not log and all(y.dtype.kind in "iu" for *_, y in series):
         ax.yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     ax.grid(color="0.9")

@@ -70,7 +70,11 @@ def _plane(x: Array, weights: Array, level: float) -> tuple[Array, Array, list[s
         return centre, _leading(w - w.mean(0))[:2], names
     line = weights[0] - np.append(0 * w[0], level) if len(w) == 1 else weights[1] - weights[0]
     if not (length := np.linalg.norm(line[:-1])):
-        return centre, _leading(np.vstack([x - centre, 0 * x[:1]]))[:2], ["widest spread", "next"]
+        return (
+            centre,
+            _leading(np.vstack([x - centre, 0 * x[:1]]))[:2],
+            ["widest spread", "next widest spread"],
+        )
     normal = line[:-1] / length
     rest = (x - centre) - np.outer((x - centre) @ normal, normal)
     basis = np.stack([normal, np.linalg.qr(np.stack([normal, _leading(rest)[0]], 1))[0][:, 1]])

@@ -82,6 +82,7 @@ def _separated(
     return Separability(
         True,
         label,
+        signs > 0,
         weights=v[: points.x.shape[1]],
         bias=float(v[-1]) if points.bias else None,
         margin=margin,
@@ -92,7 +93,7 @@ def _separated(
 
 def _overlapping(points: Points, on: Array, label: object, shares: verify.Shares) -> Separability:
     if not shares:
-        return Separability(None, label)
+        return Separability(None, label, on)
     sides = [{row: shares[row] for row in sorted(shares) if on[row] == side} for side in (0, 1)]
     totals = [sum(side.values()) for side in sides]
     mixtures = []
@@ -100,7 +101,7 @@ def _overlapping(points: Points, on: Array, label: object, shares: verify.Shares
         parts = tuple(share / (total if points.bias else max(totals)) for share in side.values())
         mixtures.append(Mixture(tuple(side), parts, points.written[list(side)]))
     return Separability(
-        False, label, off=mixtures[0], on=mixtures[1], through_origin=not points.bias
+        False, label, on, off=mixtures[0], on=mixtures[1], through_origin=not points.bias
     )
 
 

@@ -43,6 +43,7 @@ class Separability:
 
     separable: bool | None
     label: object = None  # of the class that is on
+    members: Array | None = None  # whether each row is in it
     weights: Array | None = None
     bias: float | None = None
     margin: float | None = None
@@ -124,6 +125,7 @@ class Separability:
     def _separated(self, names: Sequence[str] | None) -> str:
         assert self.weights is not None and self.bound is not None
         names = names or [f"w{j + 1}" for j in range(len(self.weights))]
+        names = [name if name.isprintable() else repr(name) for name in names]
         named = [
             *zip(names, self.weights, strict=True),
             *[("bias", self.bias)] * (self.bias is not None),
@@ -151,10 +153,12 @@ class Separability:
         if len(on.rows) == len(off.rows) == 1:
             return f"Both have the inputs {_point(on.inputs[0])}, so any neuron treats them alike."
         first, second = sorted((off, on), key=lambda mixture: len(mixture.rows))
+        same = f"So {_named(first)} is also {_named(second)}."
+        if len(first.rows) > 2 or _named(first) == _named(second):
+            same = "So a mixture of the first rows is the same point as a mixture of the second."
         return (
-            f"So {_named(first)} is also {_named(second)}. A neuron that is right on some rows "
-            "gives the same answer on every mixture of them, so at that point it would have to be "
-            "both on and off."
+            f"{same} A neuron gives a mixture of rows the answer that it gives all of them, so at "
+            "that point it would have to be both on and off."
         )
 
 
