@@ -5,6 +5,9 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from torch_neuron import plots as plots
+    from torch_neuron.classroom.check import check as check
+    from torch_neuron.classroom.explain import explain as explain
+    from torch_neuron.classroom.problem import read_problem as read_problem
     from torch_neuron.classroom.separability import separability as separability
     from torch_neuron.estimator import NeuronClassifier as NeuronClassifier
     from torch_neuron.estimator import NeuronRegressor as NeuronRegressor
@@ -34,6 +37,9 @@ _HOMES = {
     "NeuronClassifier": "estimator",
     "NeuronRegressor": "estimator",
     "plots": "plots",
+    "check": "classroom.check",
+    "explain": "classroom.explain",
+    "read_problem": "classroom.problem",
     "separability": "classroom.separability",
     "load_dataset": "tables.dataset",
     "export_onnx": "tables.export",

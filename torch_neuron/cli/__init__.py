@@ -5,7 +5,7 @@ from typing import NoReturn
 
 import typer
 
-from torch_neuron.cli import demo, separable, tables
+from torch_neuron.cli import demo, explain, separable, tables
 
 app = typer.Typer(
     help="The single neuron and single-layer perceptron: train, explain and check.",
@@ -26,6 +26,8 @@ app.command()(tables.train)
 app.command()(tables.evaluate)
 app.command()(tables.predict)
 app.command()(tables.export)
+app.command()(explain.explain)
+app.command()(explain.check)
 app.command()(separable.separable)
 
 

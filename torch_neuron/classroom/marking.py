@@ -1,0 +1,201 @@
+"""Follows a hand calculation through the reference engine, to find which values do not follow.
+
+A sheet does not say how it was worked: whether each value was used as written or kept unrounded
+in a calculator, how the blank cells were rounded, or whether a slip was carried on. So many
+imagined students redo it side by side, each with one habit and with coins for the open choices,
+and the sheet is marked by the one who finds the fewest slips. Each follows one exact path, so no
+tolerance builds up from step to step.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torch_neuron.classroom.answers import Sheet
+from torch_neuron.classroom.course import Course, in_decimals
+from torch_neuron.classroom.digits import MOST_PLACES, noise, on_paper
+from torch_neuron.classroom.steps import WORKED, fields_of, least_peak, with_one
+from torch_neuron.engines import reference
+from torch_neuron.engines.reference import Lesson, Weights
+from torch_neuron.engines.stepwise import Batch
+from torch_neuron.tensors import tie_tolerance
+from torch_neuron.training.plan import Problem
+
+WEIGHTS, LAST = slice(None, -1), slice(-1, None)
+# The order in which `reference.update` writes its values.
+STAGES = [(f, LAST) for f in WORKED[:4]] + [(f, p) for f in WORKED[4:] for p in (WEIGHTS, LAST)]
+LONG_GAP = 500  # steps; past so many blank ones, the sheet resumes from the right solution
+MOST_HELD = 20_000  # students of one habit × weights
+
+Pen = Callable[[str, slice, Tensor], Tensor]
+Fields = dict[str, Tensor]
+
+
+def rework(lesson: Lesson, row: Batch, before: Tensor, previous: Tensor, pen: Pen) -> Fields:
+    """One update in which each value, as (..., out, k), passes through `pen` before it is used."""
+    stages = iter(STAGES)
+
+    def write(value: Tensor) -> Tensor:
+        field, part = next(stages)
+        return pen(field, part, value) if part is WEIGHTS else pen(field, part, value.mT).mT
+
+    now, change = (Weights(v[..., WEIGHTS], v[..., LAST].mT) for v in (before, previous))
+    return fields_of(reference.update(lesson, row[0], row[1], now, change, row[2], write))
+
+
+def fits(follows: Tensor, written: Tensor, unit: Tensor, slack: Tensor | float) -> Tensor:
+    """Whether `written` is `follows` rounded or cut off at the digit worth `unit`."""
+    rounded = (follows - written).abs() <= unit / 2 + slack
+    beyond = follows.abs() - written.abs()
+    return rounded | ((follows * written >= 0) & (beyond >= 0) & (beyond < unit - slack))
+
+
+class Habit(NamedTuple):
+    trust: float  # how often a value is used as written, not as a calculator holds it
+    places: int = -1  # of the values that are not written down; −1 for unrounded
+    carry: float = 0.5  # 0 cuts them off
+    subtracts: bool = False  # takes the previous change from the last two weights
+
+
+def habits_for(sheet: Sheet, places: int | None) -> list[Habit]:
+    """The plainest first: of two that find as many slips, the earlier marks the sheet."""
+    rows = [
+        max((w.places for c, w in row.items() if c.worked), default=0) for row in sheet.values()
+    ]
+    # Unwritten values keep no fewer places than the written ones, give or take one.
+    fewest = max(1, max(rows) - 1, min(rows))
+    kept = {*range(fewest, min(max(rows) + 4, MOST_PLACES) + 1), *[places] * (places is not None)}
+    paper = [Habit(1, n, carry) for carry in (0.5, 0) for n in sorted(kept - {None})]  # type: ignore[arg-type,type-var]
+    return [Habit(1), Habit(0), *paper, Habit(1, subtracts=True), *[Habit(0.5)] * 4]
+
+
+class Marked(NamedTuple):
+    """One step as each student worked it. Tensors begin with the axis of students."""
+
+    step: int
+    before: Tensor
+    previous: Tensor
+    written: Fields  # NaN where blank; like `unit`, the same for all
+    unit: Fields
+    slack: Fields
+    follows: Fields  # from the values before
+    used: Fields
+    slips: Fields
+    parents: Tensor  # who stands in each place at the next step
+    counts: Tensor  # of slips so far, by habit
+
+
+class Marker:
+    def __init__(self, problem: Problem, sheet: Sheet, places: int | None) -> None:
+        self.problem, self.sheet, self.places = problem, sheet, places
+        self.course, self.habits = Course(in_decimals(problem)), habits_for(sheet, places)
+        self.slack = 10 * tie_tolerance(problem.neuron.weight.dtype)
+        self.each = min(64, max(4, MOST_HELD // self.course.start.weights.size))
+        traits = torch.tensor(self.habits, dtype=torch.float64).repeat_interleave(self.each, 0)
+        self.trust, self.kept, self.carry, self.subtracts = traits.T[..., None, None]
+        self.copies = {"z": not problem.neuron.threshold, "change": not problem.settings.momentum}
+
+    def follow(self) -> Iterator[Marked]:
+        """Every step up to the sheet's last. The coins are seeded, so each pass is the same."""
+        self.coins = np.random.default_rng(0)
+        self.peak = least_peak(self.course).expand(len(self.trust), -1, -1)
+        counts, position = torch.zeros(len(self.habits)), self.course.start
+        done, (before, previous) = 0, self._everyone(*position[1:])
+        right: Course | None = None
+        for number in self.sheet:
+            if number - done > LONG_GAP:
+                right = right or Course(self.problem, self._paper(counts))
+                position = right.seek(position if position.done else right.start, number - 1)
+                done, (before, previous) = position.done, self._everyone(*position[1:])
+            for step in range(done + 1, number + 1):
+                marked, change = self._mark(step, before, previous, counts)
+                yield marked
+                parents, counts = marked.parents, marked.counts
+                before, previous = marked.used["after"][parents], change[parents]
+                self.peak = self.peak[parents]
+            done = number
+
+    def _everyone(self, *arrays: np.ndarray) -> list[Tensor]:
+        return [
+            torch.tensor(a, dtype=torch.float64).expand(len(self.trust), -1, -1) for a in arrays
+        ]
+
+    def _paper(self, counts: Tensor) -> int | None:
+        """The places that the sheet so far was rounded to, unless it was left unrounded."""
+        best = [h for h, n in zip(self.habits, counts, strict=True) if n == counts.min()]
+        if self.places is not None or Habit(0) in best:
+            return self.places
+        return next((habit.places for habit in best if habit.places >= 0), None)
+
+    def _toss(self, *shape: int) -> Tensor:
+        return torch.from_numpy(self.coins.random(shape))
+
+    def _cells(self, step: int, like: Fields) -> tuple[Fields, Fields]:
+        cells: dict[str, np.ndarray] = {}
+        for column, (value, places) in self.sheet.get(step, {}).items():
+            if column.worked:
+                if column.field not in cells:
+                    cells[column.field] = np.full((2, *like[column.field].shape[1:]), np.nan)
+                cells[column.field][:, *(*column.at, 0)[:2]] = value, 10.0**-places
+        written, unit = ({k: torch.from_numpy(v[i]) for k, v in cells.items()} for i in (0, 1))
+        return written, unit
+
+    def _mark(
+        self, step: int, before: Tensor, previous: Tensor, counts: Tensor
+    ) -> tuple[Marked, Tensor]:
+        """The marked step, and the change that each student takes it to have made."""
+        lesson, row, students = self.course.lesson, self.course.row(step - 1), len(before)
+        follows = rework(lesson, row, before, previous, lambda field, part, value: value)
+        self.peak = torch.maximum(self.peak, before.abs())
+        x, supervised = with_one(row[0]), row[1] is not None
+        sizes = noise(lesson, x, follows["output"], follows["dw"], self.peak, supervised)
+        written, unit = self._cells(step, follows)
+        slack = {field: self.slack * sizes[field] for field in written}
+        slips = {field: torch.zeros(follows[field].shape, dtype=torch.bool) for field in written}
+        carries = {field: self._toss(students, 1, 1) < 0.5 for field in written}
+
+        def pen(field: str, part: slice, value: Tensor) -> Tensor:
+            if self.copies.get(field):
+                return value
+            own = torch.where(self.kept < 0, value, on_paper(value, self.kept, self.carry))
+            if field not in written:
+                return own
+            cells, filled = written[field][..., part], ~written[field][..., part].isnan()
+            wrong = filled & ~fits(value, cells, unit[field][..., part], slack[field][..., part])
+            follows[field][..., part], slips[field][..., part] = value, wrong
+            takes = torch.where(wrong, carries[field], self._toss(*value.shape) < self.trust)
+            return torch.where(filled & takes, cells, own)
+
+        used = rework(lesson, row, before, previous, pen)
+        # A slip in a new weight may have been made in a change that was not written down.
+        subtracts = self.subtracts > 0
+        if "after" in slips:
+            subtracts = subtracts | (slips["after"] & (self._toss(students, 1, 1) < 0.5))
+        change = torch.where(subtracts, used["after"] - before, used["change"])
+
+        found = sum((wrong.sum((1, 2)) for wrong in slips.values()), torch.zeros(students))
+        parents, fewest = self._survivors(found.view(-1, self.each))
+        work = written, unit, slack, follows, used, slips
+        return Marked(step, before, previous, *work, parents, counts + fewest), change
+
+    def _survivors(self, found: Tensor) -> tuple[Tensor, Tensor]:
+        """Within each habit, those who found the fewest slips take the places of the others."""
+        ranked, order = found.sort(dim=1, stable=True)
+        alive = (ranked == ranked[:, :1]).sum(1, keepdim=True)
+        parents = order.gather(1, torch.arange(self.each) % alive)
+        return (parents + self.each * torch.arange(len(found))[:, None]).flatten(), ranked[:, 0]
+
+    def best(self) -> Iterator[tuple[Marked, int]]:
+        """Each step and the place in it of the best student; nothing if that one finds no slip."""
+        ancestry = []
+        for marked in self.follow():
+            ancestry.append(marked.parents.to(torch.int16))
+        if not marked.counts.min():
+            return
+        places = [int(marked.counts.argmin()) * self.each]
+        for parents in reversed(ancestry):
+            places.append(int(parents[places[-1]]))
+        yield from zip(self.follow(), reversed(places[1:]), strict=True)
