@@ -5,7 +5,6 @@ import math
 import pickle
 import random
 import tracemalloc
-from collections import Counter
 
 import numpy as np
 import pytest
@@ -93,14 +92,14 @@ def test_a_cycle_longer_than_an_epoch_is_found():
 
 @pytest.mark.parametrize("keep", ["last", "best", "average"])
 def test_converged_is_only_said_of_the_weights_returned(keep):
-    stops = Counter()
+    clean_but_not_done = 0
     for seed in range(25):
         neuron = Neuron(2, 1, "step", seed=seed)
         settings = {"momentum": 0.9, "weight_decay": 0.01, "keep": keep, "epochs": 15, "seed": seed}
         run = fit(neuron, GATE, AND, validation=(GATE, XOR), **settings)
-        stops[run.stop] += 1
+        clean_but_not_done += (run.history["updates"][:-1] == 0).any()
         assert run.stop != "converged" or neuron(GATE).flatten().tolist() == AND
-    assert stops["converged"] and stops["max_epochs"]
+    assert clean_but_not_done
 
 
 def test_zero_weights_do_not_meet_a_perceptron_loss_goal():

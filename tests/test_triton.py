@@ -1,4 +1,4 @@
-"""The Triton kernel on awkward sizes, and compiled for real GPUs. Other files run it on every rule."""
+"""The Triton kernel on awkward sizes, and compiled for real GPUs."""
 
 import copy
 
@@ -49,7 +49,8 @@ for i, (rule, name) in enumerate(PAIRS):
     variant = Variant(*tile, *(bool(i >> bit & 1) for bit in range(4)))
     kernel = build(maths, variant)
     for architecture, real in [({first}, "*fp32"), ({second}, "*fp64")]:
-        types = dict.fromkeys(kernel.arg_names[:15], real) | dict.fromkeys(kernel.arg_names[15:], "i32")
+        types = dict.fromkeys(kernel.arg_names[:15], real)
+        types |= dict.fromkeys(kernel.arg_names[15:], "i32")
         types |= dict(rows="*i32", stream="*i64", end_totals="*fp64", end_updates="*i32")
         target = GPUTarget("cuda", architecture, 32)
         source = triton.compiler.ASTSource(kernel, types)

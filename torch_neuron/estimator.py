@@ -31,7 +31,7 @@ FLOATS = [np.float64, np.float32]
 
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]
-    """What the classifier and the regressor share. Parameters named as in `Settings` go to `fit`."""
+    """What both estimators share. Parameters named as in `Settings` go to `fit`."""
 
     def _keep(self, parameters: dict[str, Any]) -> None:
         vars(self).update({name: parameters[name] for name in self._get_param_names()})
@@ -180,11 +180,8 @@ class NeuronClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         classes = np.unique(y if given is None else given) if first else self.classes_
         if len(classes) < 2:
             raise ValueError("a classifier needs at least two classes, but y has 1 class")
-        if given is not None or not first:
-            if len(unseen := np.setdiff1d(y, classes)):
-                raise ValueError(
-                    f"y has the label {unseen.tolist()[0]!r}, which is not among the classes"
-                )
+        if once and len(unseen := np.setdiff1d(y, classes)):
+            raise ValueError(f"y has the label {unseen.tolist()[0]!r}, which is not in classes")
         activation = ACTIVATIONS[checks.choice("activation", self.activation, ACTIVATIONS)]
         if activation.name == "relu":
             raise ValueError("a relu neuron cannot leave zero weights, where its slope is 0")

@@ -4,6 +4,7 @@ Training here uses none of the hand-written slopes and δs, or agreement would p
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch

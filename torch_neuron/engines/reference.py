@@ -57,7 +57,8 @@ def respond(
     activation, rule, _, gain, margin, band = lesson[:6]
     y = write(activation.f(gain * (settle(z, band) if activation.has_ties else z)))
     dy_dz = gain * activation.slope(y)
-    return y, write(rule.delta(aim(lesson, t, y), y, z, dy_dz, gain, margin + band))
+    delta = rule.delta(aim(lesson, t, y), y, z, dy_dz, gain, margin + band)
+    return y, write(delta.expand_as(z))
 
 
 def update(

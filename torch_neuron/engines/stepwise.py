@@ -10,6 +10,7 @@ from torch import Tensor
 from torch_neuron.engines import reference
 from torch_neuron.engines.contract import Data, Job, Orders, Trace, merge
 from torch_neuron.engines.reference import Lesson, Weights
+from torch_neuron.engines.tally import tally
 from torch_neuron.tensors import Array
 
 Batch = tuple[Tensor, Tensor | None, Tensor | None]  # x, t and the rows' importance
@@ -74,31 +75,6 @@ def split(weights: Tensor) -> Weights:
 def join(states: list[Weights]) -> Array:
     w, b = (torch.stack(part) for part in zip(*states, strict=True))
     return torch.cat([w, b.mT], -1).numpy(force=True)
-
-
-def tally(lesson: Lesson, data: Data, z: Tensor, t: Tensor | None, weight: Tensor | None) -> Array:
-    """The tally of z (..., rows, out), whose rows have these targets and this importance."""
-    y, delta = reference.respond(lesson, z, t)
-    loss = lesson.rule.loss(reference.aim(lesson, t, y), y, z, lesson.gain, lesson.margin)
-    t = y if t is None else t
-    error, delta = (t - y).abs(), delta.abs()
-    if data.classes:
-        wrong = (z.argmax(-1) != t.argmax(-1))[..., None]
-    else:
-        middle = data.middle or 0.0
-        wrong = (y > middle) != (t > middle)
-    if weight is not None:
-        counts = weight > 0
-        loss, error, delta, wrong = loss * weight, error * counts, delta * counts, wrong & counts
-    worst = delta.amax(-1)
-    columns = (
-        loss.sum((-2, -1)),
-        error.amax((-2, -1)),
-        worst.amax(-1),
-        wrong.any(-1).sum(-1),
-        worst.count_nonzero(-1),
-    )
-    return torch.stack([column.double() for column in columns], -1).numpy(force=True)
 
 
 class TorchEngine:

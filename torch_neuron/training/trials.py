@@ -183,7 +183,8 @@ class Sweep:
         stops = zip(*np.unique(self.table["stop"], return_counts=True), strict=True)
         counts = ", ".join(f"{count:,} {stop}" for stop, count in stops)
         shown = ["trial", *SETTING, "seed", "stop", *self.ranked_by]
-        text = f"{len(self.table):,} trials ({counts}), ranked by {', then '.join(self.ranked_by)}:\n\n"
+        keys = ", then ".join(self.ranked_by)
+        text = f"{len(self.table):,} trials ({counts}), ranked by {keys}:\n\n"
         text += as_text([{name: row[name] for name in shown} for row in self.ranked(most)])
         if len(self._groups[0]) < len(self.table):
             text += (

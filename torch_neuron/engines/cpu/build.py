@@ -23,7 +23,8 @@ OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapp
 def _checksum() -> bytes:
     """Of all source that goes into a loop: numba's cache notices edits in one file only."""
     package = Path(formulas.__file__).parents[1]
-    files = [package / "activations.py", package / "rules.py", *package.glob("engines/**/*.py")]
+    names = ["activations", "rules", "engines/contract", "engines/formulas", "engines/order"]
+    files = [*(package / f"{name}.py" for name in names), *package.glob("engines/cpu/*.py")]
     return hashlib.sha256(b"".join(file.read_bytes() for file in sorted(files))).digest()
 
 
