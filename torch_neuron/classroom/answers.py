@@ -25,6 +25,7 @@ Record = tuple[str, dict[str, str]]  # where it stands, and its cells by their h
 class Written(NamedTuple):
     value: float
     places: int
+    text: str
 
 
 Sheet = dict[int, dict[Column, Written]]  # by step, in order
@@ -101,7 +102,8 @@ def _number(text: str, place: str, decimal_comma: bool) -> Written:
     plain = plain.replace(",", ".")
     if not NUMBER.fullmatch(plain) or not math.isfinite(float(plain)):
         raise ValueError(f"{place}: {text[:40]!r} is not a decimal number")
-    return Written(float(plain), min(300, max(-300, -int(Decimal(plain).as_tuple().exponent))))
+    places = -int(Decimal(plain).as_tuple().exponent)
+    return Written(float(plain), min(300, max(-300, places)), plain)
 
 
 def _sheet(records: list[Record], columns: list[Column], separator: str) -> Sheet:
@@ -116,7 +118,7 @@ def _sheet(records: list[Record], columns: list[Column], separator: str) -> Shee
         }
         if not row:
             continue
-        step = row.pop(known["step"], Written(0, 0)).value
+        step = row.pop(known["step"], Written(0, 0, "")).value
         if step < 1 or step % 1:
             raise ValueError(f"{place} needs a step, which is a whole number from 1")
         if step in sheet:
@@ -131,11 +133,11 @@ def _whole_numbers_in_context(sheet: Sheet) -> Sheet:
     """Among decimals a bare 0 stands for 0.0, and is no way to write 0.1 or 0.9."""
     fewest: dict[str, int] = {}
     for row in sheet.values():
-        for column, (_, places) in row.items():
+        for column, (_, places, _) in row.items():
             if places > 0 and column.worked:
                 fewest[column.field] = min(places, fewest.get(column.field, places))
     for row in sheet.values():
-        for column, (value, places) in row.items():
+        for column, (value, places, text) in row.items():
             if not places and abs(value) < 10:
-                row[column] = Written(value, fewest.get(column.field, min(len(fewest), 1)))
+                row[column] = Written(value, fewest.get(column.field, min(len(fewest), 1)), text)
     return sheet

@@ -27,6 +27,7 @@ CAUSES = {
     "rounding": "rounding: the last digit is one out",
     "copy": "a copying slip: the problem has another value here",
 }
+Causes = dict[tuple[int, ...], str]
 
 
 class Error(NamedTuple):
@@ -73,7 +74,7 @@ def _errors(right: Error, field: str, last_dw: Tensor) -> Iterator[Error]:
 
 def causes(
     lesson: Lesson, row: Batch, marked: Marked, student: int, last_dw: Tensor, field: str
-) -> dict[tuple[int, ...], str]:
+) -> Causes:
     """The cause of each slip in `field` that one fits, by the slip's place."""
     pinned: Fields = {k: marked.used[k][student] for k in marked.written if k != field}
 
@@ -88,13 +89,15 @@ def causes(
 
     right = Error("", lesson, row, marked.before[student], marked.previous[student])
     written, unit, slack = marked.written[field], marked.unit[field], marked.slack[field][student]
-    unexplained, usual, found = marked.slips[field][student], outcome(right), {}
+    unexplained, usual, found = marked.slips[field][student], outcome(right), Causes()
 
-    close = (marked.follows[field][student] - written).abs() < 1.5 * unit
-    close &= written.abs() >= 20 * unit
+    gap = (marked.follows[field][student] - written).abs()
+    close = (gap < 1.5 * unit) & (written.abs() >= 20 * unit)
+    leeway = torch.minimum(5 * unit, gap / 10)  # for the rounding of values left unwritten
     for error in _errors(right, field, last_dw):
         value = outcome(error)
-        explains = unexplained & (value != usual) & fits(value, written, unit, slack)
+        near = fits(value, written, unit, slack) | ((value - written).abs() <= leeway)
+        explains = unexplained & (value != usual) & near
         explains &= (written != 0) | (value.abs() <= slack)  # any small value is cut off to 0
         found |= {tuple(at): CAUSES[error.cause] for at in explains.nonzero().tolist()}
         unexplained = unexplained & ~explains

@@ -26,7 +26,7 @@ class Mistake:
     written: float
     expected: float  # what follows from the student's own earlier values
     cause: str | None
-    places: int  # the decimals that `written` has
+    text: str  # `written` with the digits that it was given
 
 
 @dataclass(frozen=True, repr=False)
@@ -45,10 +45,10 @@ class Marks:
             return f"No slips: all {self.checked:,} value(s) follow."
 
         def wording(m: Mistake) -> tuple[int, str]:
-            written = f"{m.written:.{m.places}f}" if 0 <= m.places <= 15 else show(m.written)
-            follows = show(float(f"{m.expected:.{max(m.places + 2, 4)}f}") or m.expected, 15)
+            digits = max(5, 2 + sum(map(str.isdigit, m.text.lstrip("-+0."))))
+            follows = show(float(f"{m.expected:.{digits}g}"), 15)
             cause = f" Likely cause: {m.cause}." * (m.cause is not None)
-            return m.step, f"{written} is written, but {follows} follows.{cause}"
+            return m.step, f"{m.text} is written, but {follows} follows.{cause}"
 
         lines = [
             f"Step {step}, {' and '.join(m.column for m in same)}: {words}"
@@ -98,7 +98,7 @@ def check(
 
 
 def _mistake(step: int, column: Column, cell: Written, value: float, cause: str | None) -> Mistake:
-    return Mistake(step, column.name, cell.value, value, cause, cell.places)
+    return Mistake(step, column.name, cell.value, value, cause, cell.text)
 
 
 def _miscopied(course: Course, sheet: Sheet) -> Iterator[Mistake]:

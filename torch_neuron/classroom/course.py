@@ -16,7 +16,8 @@ from torch_neuron.classroom.digits import MOST_PLACES, as_typed, on_paper
 from torch_neuron.engines import reference
 from torch_neuron.engines.contract import Data, Engine, Job, Orders, Trace
 from torch_neuron.engines.reference import Weights
-from torch_neuron.engines.stepwise import TorchEngine, join, lesson_for, split, tally, tensor
+from torch_neuron.engines.stepwise import TorchEngine, join, lesson_for, split, tensor
+from torch_neuron.engines.tally import tally
 from torch_neuron.neuron import Neuron
 from torch_neuron.settings import Settings
 from torch_neuron.tensors import Array
@@ -99,7 +100,7 @@ class PaperEngine(TorchEngine):
         z, path = zip(*met, strict=True)
         labels = self.rows.labels(slice(first, end))
         ends = np.concatenate([join([now, change]), torch.stack(path).sum(0).numpy()[None]])
-        return ends, tally(self.written, self.job.data, torch.cat(z), *labels)
+        return ends, tally(self.written, self.job.data, torch.cat(z)[None, None], *labels)[0, 0]
 
     @torch.inference_mode()
     def advance(self, trials: Array, weights: Array, memory: Array, orders: Orders) -> Trace:
@@ -164,7 +165,7 @@ class Course:
     def finish(self, last: int) -> Ending:
         """Run `fit`'s loop to its stop, keeping no more than it takes to show the `last` steps."""
         training, data = self.training, self.job.data
-        checkpoints, curves, stride = deque([self.start]), [], 1
+        checkpoints, curves, stride = deque([self.start]), list[Array](), 1
         for stretch in training.run(ONLY, self.state):
             state, before = stretch.state, checkpoints[-1].done // data.rows
             epoch = int(state.epoch[0])

@@ -17,7 +17,7 @@ def on_paper(value: Tensor, places: int | Tensor, carry: float | Tensor = 0.5) -
     scale = 10.0**places
     units = value.abs() * scale
     # In binary 0.285 is a little less than 0.285, yet on paper it rounds up.
-    rounded = (units * (1 + 2.0**-50) + 1e-9 + carry).floor() / scale
+    rounded = (units * (1 + 2.0**-50) + 1e-9 + carry) // 1 / scale
     return torch.where(units < 1e14, rounded.copysign(value), value)
 
 

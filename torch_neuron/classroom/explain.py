@@ -232,7 +232,7 @@ class Solution:
         counts = self.problem.neuron.formulas.hard and "mistakes" in names
         column = "mistakes" if counts else "loss"
         column = column if settings.goal is None else settings.goal_on
-        epochs, values, labels = self.curve["epoch"], self.curve[column], {}
+        epochs, values, labels = self.curve["epoch"], self.curve[column], dict[str, Any]()
         if self.problem.data.rows == 1:
             labels = {
                 "xlabel": "iteration",

@@ -28,7 +28,8 @@ WEIGHTS, LAST = slice(None, -1), slice(-1, None)
 # The order in which `reference.update` writes its values.
 STAGES = [(f, LAST) for f in WORKED[:4]] + [(f, p) for f in WORKED[4:] for p in (WEIGHTS, LAST)]
 LONG_GAP = 500  # steps; past so many blank ones, the sheet resumes from the right solution
-MOST_HELD = 20_000  # students of one habit × weights
+MOST_HELD = 4000  # students of one habit × weights
+ERRATIC = 24  # times as many students follow the last habit, which tosses a coin at every cell
 
 Pen = Callable[[str, slice, Tensor], Tensor]
 Fields = dict[str, Tensor]
@@ -40,7 +41,9 @@ def rework(lesson: Lesson, row: Batch, before: Tensor, previous: Tensor, pen: Pe
 
     def write(value: Tensor) -> Tensor:
         field, part = next(stages)
-        return pen(field, part, value) if part is WEIGHTS else pen(field, part, value.mT).mT
+        if part is WEIGHTS:
+            return pen(field, part, value)
+        return pen(field, part, value.mT.expand_as(before[..., LAST])).mT
 
     now, change = (Weights(v[..., WEIGHTS], v[..., LAST].mT) for v in (before, previous))
     return fields_of(reference.update(lesson, row[0], row[1], now, change, row[2], write))
@@ -67,9 +70,10 @@ def habits_for(sheet: Sheet, places: int | None) -> list[Habit]:
     ]
     # Unwritten values keep no fewer places than the written ones, give or take one.
     fewest = max(1, max(rows) - 1, min(rows))
-    kept = {*range(fewest, min(max(rows) + 4, MOST_PLACES) + 1), *[places] * (places is not None)}
-    paper = [Habit(1, n, carry) for carry in (0.5, 0) for n in sorted(kept - {None})]  # type: ignore[arg-type,type-var]
-    return [Habit(1), Habit(0), *paper, Habit(1, subtracts=True), *[Habit(0.5)] * 4]
+    kept = {*range(fewest, min(max(rows) + 4, MOST_PLACES) + 1)}
+    kept |= set() if places is None else {places}
+    paper = [Habit(1, n, carry) for carry in (0.5, 0) for n in sorted(kept)]
+    return [Habit(1), Habit(0), *paper, Habit(1, subtracts=True), Habit(0.5)]
 
 
 class Marked(NamedTuple):
@@ -93,13 +97,13 @@ class Marker:
         self.problem, self.sheet, self.places = problem, sheet, places
         self.course, self.habits = Course(in_decimals(problem)), habits_for(sheet, places)
         self.slack = 10 * tie_tolerance(problem.neuron.weight.dtype)
-        self.each = min(64, max(4, MOST_HELD // self.course.start.weights.size))
-        traits = torch.tensor(self.habits, dtype=torch.float64).repeat_interleave(self.each, 0)
-        self.trust, self.kept, self.carry, self.subtracts = traits.T[..., None, None]
         self.copies = {"z": not problem.neuron.threshold, "change": not problem.settings.momentum}
 
-    def follow(self) -> Iterator[Marked]:
-        """Every step up to the sheet's last. The coins are seeded, so each pass is the same."""
+    def follow(self, each: int) -> Iterator[Marked]:
+        """The steps as `each` students of a habit work them. The coins fall alike on every pass."""
+        self.each, sizes = each, torch.tensor([each] * (len(self.habits) - 1) + [ERRATIC * each])
+        traits = torch.tensor(self.habits, dtype=torch.float64).repeat_interleave(sizes, 0)
+        self.trust, self.kept, self.carry, self.subtracts = traits.T[..., None, None]
         self.coins = np.random.default_rng(0)
         self.peak = least_peak(self.course).expand(len(self.trust), -1, -1)
         counts, position = torch.zeros(len(self.habits)), self.course.start
@@ -114,8 +118,8 @@ class Marker:
                 marked, change = self._mark(step, before, previous, counts)
                 yield marked
                 parents, counts = marked.parents, marked.counts
-                before, previous = marked.used["after"][parents], change[parents]
-                self.peak = self.peak[parents]
+                state = marked.used["after"], change, self.peak
+                before, previous, self.peak = (part.index_select(0, parents) for part in state)
             done = number
 
     def _everyone(self, *arrays: np.ndarray) -> list[Tensor]:
@@ -135,11 +139,12 @@ class Marker:
 
     def _cells(self, step: int, like: Fields) -> tuple[Fields, Fields]:
         cells: dict[str, np.ndarray] = {}
-        for column, (value, places) in self.sheet.get(step, {}).items():
+        for column, (value, places, _) in self.sheet.get(step, {}).items():
             if column.worked:
                 if column.field not in cells:
                     cells[column.field] = np.full((2, *like[column.field].shape[1:]), np.nan)
-                cells[column.field][:, *(*column.at, 0)[:2]] = value, 10.0**-places
+                o, i = (*column.at, 0)[:2]
+                cells[column.field][:, o, i] = value, 10.0**-places
         written, unit = ({k: torch.from_numpy(v[i]) for k, v in cells.items()} for i in (0, 1))
         return written, unit
 
@@ -148,7 +153,7 @@ class Marker:
     ) -> tuple[Marked, Tensor]:
         """The marked step, and the change that each student takes it to have made."""
         lesson, row, students = self.course.lesson, self.course.row(step - 1), len(before)
-        follows = rework(lesson, row, before, previous, lambda field, part, value: value)
+        follows = rework(lesson, row, before, previous, lambda field, part, value: value.clone())
         self.peak = torch.maximum(self.peak, before.abs())
         x, supervised = with_one(row[0]), row[1] is not None
         sizes = noise(lesson, x, follows["output"], follows["dw"], self.peak, supervised)
@@ -177,25 +182,27 @@ class Marker:
         change = torch.where(subtracts, used["after"] - before, used["change"])
 
         found = sum((wrong.sum((1, 2)) for wrong in slips.values()), torch.zeros(students))
-        parents, fewest = self._survivors(found.view(-1, self.each))
+        parents, fewest = self._survivors(found)
         work = written, unit, slack, follows, used, slips
         return Marked(step, before, previous, *work, parents, counts + fewest), change
 
     def _survivors(self, found: Tensor) -> tuple[Tensor, Tensor]:
         """Within each habit, those who found the fewest slips take the places of the others."""
-        ranked, order = found.sort(dim=1, stable=True)
-        alive = (ranked == ranked[:, :1]).sum(1, keepdim=True)
-        parents = order.gather(1, torch.arange(self.each) % alive)
-        return (parents + self.each * torch.arange(len(found))[:, None]).flatten(), ranked[:, 0]
+        parents, fewest = [], []
+        for habit in np.split(np.arange(len(found)), self.each * np.arange(1, len(self.habits))):
+            slips = found.numpy()[habit]
+            fewest.append(slips.min())
+            parents.append(np.resize(habit[slips == fewest[-1]], len(habit)))
+        return torch.from_numpy(np.concatenate(parents)), torch.tensor(fewest)
 
     def best(self) -> Iterator[tuple[Marked, int]]:
-        """Each step and the place in it of the best student; nothing if that one finds no slip."""
-        ancestry = []
-        for marked in self.follow():
-            ancestry.append(marked.parents.to(torch.int16))
-        if not marked.counts.min():
+        """Each step and the place in it of the best student; nothing if there is plainly no slip."""
+        if all(marked.counts.min() == 0 for marked in self.follow(1)):
             return
-        places = [int(marked.counts.argmin()) * self.each]
+        each, ancestry = min(64, max(2, MOST_HELD // self.course.start.weights.size)), []
+        for marked in self.follow(each):
+            ancestry.append(marked.parents.to(torch.int16))
+        places = [int(marked.counts.argmin()) * each]
         for parents in reversed(ancestry):
             places.append(int(parents[places[-1]]))
-        yield from zip(self.follow(), reversed(places[1:]), strict=True)
+        yield from zip(self.follow(each), reversed(places[1:]), strict=True)

@@ -1,9 +1,8 @@
 """The steps of a worked solution as plain decimals, and the columns that they fill."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -130,4 +129,5 @@ def worked(course: Course, spans: list[tuple[Position, int]]) -> Iterator[Step]:
         clean["z"][tie], clean["net"][tie] = 0.0, course.job.threshold
     for at, done in enumerate(numbers):
         single = {name: clean[name][at, :, 0] for name in ("net", "z", "output", "delta")}
-        yield Step(*givens(course, done), **{k: v[at] for k, v in clean.items()} | single)
+        fields: dict[str, Any] = {name: value[at] for name, value in clean.items()} | single
+        yield Step(*givens(course, done), **fields)

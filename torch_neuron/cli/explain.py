@@ -48,7 +48,9 @@ def explain(
         from torch_neuron.classroom import plots
 
         plots.check_file(plot, (*plots.files.STILL, "gif"))
-    arguments = read_problem(problem) | ({} if places is None else {"places": places})
+    arguments = read_problem(problem)
+    if places is not None:
+        arguments["places"] = places
     solution = explain(**arguments, table=table, chain_rule=chain_rule, first=first, last=last)
     if plot is not None:
         plots.save(solution.gif() if moving else solution.plot(*plots.canvas()), plot)
