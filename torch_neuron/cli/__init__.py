@@ -5,7 +5,7 @@ from typing import NoReturn
 
 import typer
 
-from torch_neuron.cli import demo, explain, separable, tables
+from torch_neuron.cli import demo, explain, separable, sweep, tables
 
 app = typer.Typer(
     help="The single neuron and single-layer perceptron: train, explain and check.",
@@ -16,15 +16,11 @@ app = typer.Typer(
 )
 
 
-@app.callback()
-def _group() -> None:
-    pass
-
-
 app.command()(demo.demo)
 app.command()(tables.train)
 app.command()(tables.evaluate)
 app.command()(tables.predict)
+app.command()(sweep.sweep)
 app.command()(tables.export)
 app.command()(explain.explain)
 app.command()(explain.check)

@@ -77,14 +77,17 @@ class Sweep:
         return neuron
 
     @property
-    def best(self) -> Neuron:
-        """The neuron of the trial that ranks first."""
+    def best_trial(self) -> Row:
+        """The trial that ranks first."""
         (first,) = self.ranked(1)
         if first["stop"] == "diverged":
-            raise ValueError(
-                "every trial diverged; try a lower lr or momentum, or scale the inputs"
-            )
-        return self.neuron(first["trial"])
+            raise ValueError("every trial diverged; try a lower lr or momentum, or scaled inputs")
+        return first
+
+    @property
+    def best(self) -> Neuron:
+        """The best trial's neuron."""
+        return self.neuron(self.best_trial["trial"])
 
     @cached_property
     def ranked_by(self) -> tuple[str, ...]:
