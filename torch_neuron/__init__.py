@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from torch_neuron.tables.store import load as load
     from torch_neuron.tables.store import load_run as load_run
     from torch_neuron.tables.store import save as save
+    from torch_neuron.tables.sweep import sweep_table as sweep_table
     from torch_neuron.tables.train import train_table as train_table
     from torch_neuron.training.compare import compare as compare
     from torch_neuron.training.fit import fit as fit
@@ -47,6 +48,7 @@ _HOMES = {
     "load": "tables.store",
     "load_run": "tables.store",
     "save": "tables.store",
+    "sweep_table": "tables.sweep",
     "train_table": "tables.train",
     "compare": "training.compare",
     "fit": "training.fit",

@@ -1,0 +1,1 @@
+"""Times every interface beside its fastest peer: `python -m experiments.benchmarks --help`."""

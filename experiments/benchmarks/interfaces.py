@@ -1,0 +1,218 @@
+"""Cases for `Neuron.forward`, the classroom and the commands."""
+
+import json
+import subprocess
+import sys
+import tempfile
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from experiments.benchmarks.harness import Case, Child, labelled, same
+from torch_neuron import Neuron, check, explain, separability
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+# Runs Python code, then reports how far its peak memory rose above that of its imports.
+CHILD = """
+import atexit, re, sys
+def peak():
+    try:
+        return int(re.search(r"VmHWM:\\s+(\\d+)", open("/proc/self/status").read())[1]) / 1000
+    except OSError:
+        return float("nan")
+{imports}
+before = peak()
+atexit.register(lambda: print(peak() - before, file=sys.stderr))
+{code}
+"""
+PIPELINE_IMPORTS = """
+import joblib, json, pandas
+from sklearn.linear_model import LogisticRegression
+from sklearn.impute import SimpleImputer
+from sklearn.model_selection import train_test_split
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+"""
+PIPELINES = {
+    "train": """
+x = pandas.read_csv("table.csv")
+y = x.pop("label")
+model = make_pipeline(SimpleImputer(), StandardScaler(), LogisticRegression())
+a, b, s, t = train_test_split(x, y, test_size=0.2, random_state=0)
+print(json.dumps({"accuracy": model.fit(a, s).score(b, t)}))
+del a, b
+joblib.dump(model.fit(x, y), "pipeline")
+""",
+    "evaluate": """
+x = pandas.read_csv("table.csv")
+y = x.pop("label")
+print(json.dumps({"accuracy": joblib.load("pipeline").score(x, y)}))
+""",
+    "predict": """
+x, model = pandas.read_csv("table.csv").drop(columns="label"), joblib.load("pipeline")
+pandas.DataFrame(model.predict_proba(x)).assign(prediction=model.predict(x)).to_csv(sys.stdout)
+""",
+}
+OUR_IMPORTS = (
+    "import torch_neuron.tables.train, torch_neuron.tables.store, torch_neuron.engines.cpu.engine"
+)
+
+
+@cache
+def scratch() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory()
+
+
+def child(code: str, imports: str = "") -> Child:
+    command = [sys.executable, "-c", CHILD.format(imports=imports, code=code)]
+    done = subprocess.run(command, cwd=scratch().name, capture_output=True, text=True)
+    assert done.returncode in (0, 1) and "Traceback" not in done.stderr, done.stderr
+    return Child(done.stdout, float(done.stderr.splitlines()[-1]))
+
+
+def command(*args: Any, imports: str = "") -> Child:
+    code = f"from torch_neuron.cli import main\nsys.argv[1:] = {[str(arg) for arg in args]}\nmain()"
+    return child(code, imports)
+
+
+def write_table(rows: int) -> None:
+    import polars
+
+    x, y = labelled(rows, 20)
+    frame = polars.DataFrame(x * np.geomspace(1, 1000, 20)).with_columns(
+        label=np.array(["no", "yes"])[y]
+    )
+    frame.write_csv(Path(scratch().name, "table.csv"), float_precision=4)
+
+
+def on_a_table(name: str, rows: int) -> Case:
+    write_table(rows)
+    train = "train", "table.csv", "--out", "model", "--json"
+    if name != "train":
+        command(*train), child(PIPELINES["train"], PIPELINE_IMPORTS)
+    args = {"train": train, "evaluate": ("evaluate", "model", "table.csv", "--json")}
+
+    def as_accurate(ours: Child, theirs: Child) -> None:
+        if name == "predict":
+            assert ours.output.count("\n") == theirs.output.count("\n")
+        else:
+            a, b = (json.loads(side.output) for side in (ours, theirs))
+            assert a.get("held_out", a)["accuracy"] > b["accuracy"] - 0.005
+
+    ours = partial(command, *args.get(name, ("predict", "model", "table.csv")), imports=OUR_IMPORTS)
+    return Case(
+        ours,
+        "pandas + scikit-learn",
+        partial(child, PIPELINES[name], PIPELINE_IMPORTS),
+        as_accurate,
+    )
+
+
+def start_up(*args: Any) -> Case:
+    write_table(200)
+    command("train", "table.csv", "--out", "model")
+    return Case(partial(command, *args), "`import torch`", partial(child, "import torch"))
+
+
+def forward(rows: int, columns: int, activation: str) -> Case:
+    neuron, x = (
+        Neuron(columns, 1, activation),
+        torch.from_numpy(labelled(rows, columns, np.float32)[0]),
+    )
+    linear, calls = torch.nn.Linear(columns, 1), 1000 if rows == 1 else 1
+    linear.load_state_dict({"weight": neuron.weight, "bias": neuron.bias})
+    peer = torch.nn.Sequential(
+        linear, torch.nn.Sigmoid() if activation == "sigmoid" else torch.nn.Identity()
+    )
+
+    def repeated(model: Any, after: Any = None) -> Any:
+        with torch.no_grad():
+            return [after(model(x)) if after else model(x) for _ in range(calls)][0].numpy()
+
+    def alike(ours: Any, theirs: Any) -> None:
+        assert np.isclose(ours, theirs).mean() > 0.9999  # all but the ties
+
+    step = None if activation == "sigmoid" else lambda z: (z > 0).float()
+    return Case(partial(repeated, neuron), "`nn.Linear`", partial(repeated, peer, step), alike)
+
+
+def worked(epochs: int, marked: bool = False) -> Case:
+    problem, settings = (
+        (Neuron.from_weights([0.4, -0.1]), [[1, 1]], [1]),
+        {"momentum": 0.9, "epochs": epochs},
+    )
+    if not marked:
+        return Case(lambda: explain(*problem, **settings).text())
+    answers = Path(scratch().name, "answers.csv")
+    answers.write_text(explain(*problem, first=epochs, **settings).csv())
+    return Case(lambda: check(*problem, answers, **settings))
+
+
+def separable(rows: int, columns: int, noisy: bool) -> Case:
+    from scipy.optimize import linprog
+
+    x, y = labelled(rows, columns)
+    y = y if noisy else (x.sum(1) > 0.1).astype(int)
+    sides = (1 - 2 * y)[:, None] * np.hstack([x, np.ones((rows, 1))])
+
+    def program() -> bool:
+        return bool(
+            linprog(np.zeros(columns + 1), sides, -np.ones(rows), bounds=(None, None)).success
+        )
+
+    return Case(lambda: float(separability(x, y).separable), "one `linprog`", program, same(0))
+
+
+def first_compile() -> Case:
+    code = """
+import os, tempfile
+os.environ["NUMBA_CACHE_DIR"] = tempfile.mkdtemp(dir=".") if {} else "warm"
+from torch_neuron import Neuron, fit
+fit(Neuron(2), [[0, 1]], [1], backend="numba")
+"""
+    return Case(
+        partial(child, code.format(True)), "the same, cached", partial(child, code.format(False))
+    )
+
+
+LECTURE = EXAMPLES / "lecture.toml"
+COMMANDS = {
+    "--help": (),
+    "demo": (),
+    "train": ("table.csv",),
+    "predict": ("model", "table.csv"),
+    "evaluate": ("model", "table.csv"),
+    "sweep": ("table.csv",),
+    "export": ("model", "model.onnx"),
+    "separable": ("table.csv",),
+    "explain": (LECTURE,),
+    "check": (LECTURE, EXAMPLES / "lecture-slides.csv"),
+}
+CASES = {
+    **{
+        f"forward: 1,000 calls of 1 × 20, {a}": partial(forward, 1, 20, a)
+        for a in ("sigmoid", "step")
+    },
+    **{
+        f"forward: 200,000 × 100, {a}": partial(forward, 200_000, 100, a)
+        for a in ("sigmoid", "step")
+    },
+    **{f"explain: {epochs:,} steps": partial(worked, epochs) for epochs in (15, 1_000_000)},
+    **{f"check: {epochs:,} steps": partial(worked, epochs, marked=True) for epochs in (15, 500)},
+    "separability: 200 × 60, separable": partial(separable, 200, 60, False),
+    "separability: 100,000 × 20, separable": partial(separable, 100_000, 20, False),
+    "separability: 100,000 × 20, not separable": partial(separable, 100_000, 20, True),
+    **{
+        f"command: `{name}`, small": partial(start_up, name, *args)
+        for name, args in COMMANDS.items()
+    },
+    "command: `train`, 100,000 × 20": partial(on_a_table, "train", 100_000),
+    **{
+        f"command: `{name}`, 1,000,000 × 20": partial(on_a_table, name, 1_000_000)
+        for name in PIPELINES
+    },
+    "compile: a script's first fit": first_compile,
+}
