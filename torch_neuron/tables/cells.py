@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from torch_neuron.tables.table import Table, folded, quoted
+from torch_neuron.tables.table import Table, called, folded, quoted
 
 MISSING = ("", "?", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "<NA>", "\\N")
 # These can be real categories, so they mean "no value" only among numbers and dates.
@@ -82,32 +82,30 @@ def shared_unit(text: pl.Series) -> str:
     return str(units[0]) if len(units) == 1 and not set(units[0]) & set("()") else ""
 
 
-def numbers(table: Table, j: int, unit: str = "") -> pl.Series:
-    """Column `j` as floats, or a `ValueError` at the first cell that is neither one nor missing."""
+def numbers(table: Table, j: int, unit: str = "") -> NDArray[Any]:
+    """Column `j` as floats, NaN where missing. A cell that is neither is refused."""
     cells = table.columns[j]
-    if cells.dtype.is_temporal():
-        cells = cells.cast(pl.String)
-    if cells.dtype == pl.String:
-        values = as_numbers(cells, table.decimal, unit)
-        if values.null_count() > cells.null_count():
-            stray = values.is_null() & filled(cells)
-            if (unsure := stray & _undecided(cells)).any():
+    if not cells.dtype.is_numeric():
+        text = cells.cast(pl.String)
+        cells = as_numbers(text, table.decimal, unit)
+        if cells.null_count() > text.null_count():
+            stray = cells.is_null() & filled(text)
+            if (unsure := stray & _undecided(text)).any():
                 _refuse(table, j, unsure, "has thousands or decimals; say which with --decimal")
             if stray.any():
                 fix = "correct it, or use --missing WORD, --categories COLUMN or --ignore COLUMN"
                 _refuse(table, j, stray, f"is not a number; {fix}")
-        cells = values.fill_nan(None)
-    cells = cells.cast(pl.Float64)
-    low, high = cells.min(), cells.max()
-    if isinstance(low, float) and isinstance(high, float) and max(high, -low) > LARGEST:
-        _refuse(table, j, cells.abs() > LARGEST, f"is too large; the limit is {LARGEST:g}")
-    return cells
+    values = cells.to_numpy().astype(float, copy=False)
+    if np.fmax.reduce(values) > LARGEST or np.fmin.reduce(values) < -LARGEST:
+        large = pl.Series(np.abs(values) > LARGEST)
+        _refuse(table, j, large, f"is too large; the limit is {LARGEST:g}")
+    return values
 
 
 def _refuse(table: Table, j: int, bad: pl.Series, fault: str) -> NoReturn:
     row = int(bad.arg_true()[0])
     cell = quoted(str(table.columns[j][row]))
-    raise ValueError(f"{table.place(row)}: {cell} in column {table.names[j]!r} {fault}")
+    raise ValueError(f"{table.place(row)}: {cell} in {called(table.names[j])} {fault}")
 
 
 def _as_dates(text: pl.Series, day: str) -> pl.Series:
@@ -135,11 +133,11 @@ def date_formats(text: pl.Series) -> list[str]:
     return [day for day in DAYS if read[day] == most] if 2 * most > len(sample) else []
 
 
-def dates(table: Table, j: int, day: str) -> pl.Series:
-    """Column `j` as dates, in the one format that its cells allow, or else in the format `day`."""
+def dates(table: Table, j: int, day: str) -> NDArray[Any]:
+    """Column `j` as days since 1970, in the one format that its cells allow, or else in `day`."""
     cells = table.columns[j]
     if cells.dtype.is_temporal():
-        return cells
+        return _days(cells)
     cells = cells.cast(pl.String)
     formats = date_formats(cells)
     if len(formats) > 1 and day not in formats:
@@ -147,7 +145,11 @@ def dates(table: Table, j: int, day: str) -> pl.Series:
     values = _as_dates(cells, formats[0] if len(formats) == 1 else day or DAYS[0])
     if (stray := values.is_null() & filled(cells)).any():
         _refuse(table, j, stray, "is not a date; correct it, or use --missing WORD")
-    return values
+    return _days(values)
+
+
+def _days(moments: pl.Series) -> NDArray[Any]:
+    return np.asarray(moments.dt.epoch("us").to_numpy() / 86_400e6)
 
 
 def spelling(value: Any) -> str:
@@ -156,11 +158,14 @@ def spelling(value: Any) -> str:
 
 
 def key(word: str) -> str:
-    """What two spellings of one category share: 1.0 and 1 are one, 007 and 7 are two."""
+    """What two spellings of one category share: 1.0 and 1, or Male and male; not 007 and 7."""
     if not re.match(PADDED, word) and (number := _number_key(word)):
         return number
-    word = unicodedata.normalize("NFC", word)
-    return word.lower() if word.lower() in ("true", "false", "yes", "no") else word
+    # Case tells short codes apart, such as Aa and aa, but not words.
+    worded = len(word) > 3 or word.lower() in ("yes", "no")
+    if worded and (word.islower() or word.isupper() or word.istitle() or word[1:].islower()):
+        return folded(word)
+    return unicodedata.normalize("NFC", word)
 
 
 def _number_key(word: str) -> str:
@@ -197,6 +202,7 @@ def codes(cells: pl.Series, levels: Sequence[str]) -> NDArray[np.int32]:
         found = exact.get(key(word))
         return alike.get(_number_key(word) or folded(word), UNSEEN) if found is None else found
 
+    cells = cells.fill_nan(None) if cells.dtype.is_float() else cells
     distinct = cells.drop_nulls().unique()
     found = pl.Series([code(spelling(value)) for value in distinct.to_list()], dtype=pl.Int32)
     return cells.replace_strict(distinct, found, default=ABSENT, return_dtype=pl.Int32).to_numpy()

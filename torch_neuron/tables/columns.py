@@ -1,7 +1,7 @@
 """Decides what each column is, and learns from training rows how it becomes a neuron's inputs."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,13 +9,15 @@ import polars as pl
 from numpy.typing import NDArray
 
 from torch_neuron.tables import cells
-from torch_neuron.tables.table import Table, counted, some
+from torch_neuron.tables.table import Table, called, counted, quoted, some
 
 MOST_CATEGORIES = 100_000
 FEW = 12  # so many distinct values can be a list of choices
 ENOUGH = 20  # rows from which a pattern in them is no accident
 OFTEN_MISSING = 0.05  # from this share on, being missing is an input of its own
 ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid)$|^id[\W_]|^(index|unnamed: 0)$)|[a-z]I[dD]$")
+SERIAL_NAME = re.compile(r"(?i)[\W_](no|nr|num|number)\.?$")
+Parsed = pl.Series | NDArray[Any]  # categories as they were read, or floats with NaN for missing
 Rows = NDArray[Any] | None  # row positions; None is all of them
 
 
@@ -46,11 +48,7 @@ class Column:
         if self.kind == "category":
             return cells.codes(table.columns[j], self.levels)
         parse = cells.dates if self.kind == "date" else cells.numbers
-        return _floats(parse(table, j, self.form))
-
-
-def _floats(column: pl.Series) -> NDArray[Any]:
-    return (column.dt.epoch("us") / 86_400e6 if column.dtype.is_temporal() else column).to_numpy()
+        return parse(table, j, self.form)
 
 
 def holds_numbers(text: pl.Series, decimal: str | None) -> bool:
@@ -68,10 +66,11 @@ def holds_numbers(text: pl.Series, decimal: str | None) -> bool:
     if words.n_unique() > min(FEW, numbers.n_unique()) or not len(numbers):
         return False  # words, or codes of which some happen to be all digits
     # A short list of choices, such as 2, 3, 4 and "more".
-    return text.n_unique() > FEW or bool(words.is_unique().any())
+    measured = numbers.str.contains("[.,][0-9]*[1-9]").any()
+    return measured or text.n_unique() > FEW or bool(words.is_unique().any())
 
 
-def interpret(table: Table, j: int, forced: str | None) -> tuple[Column, pl.Series]:
+def interpret(table: Table, j: int, forced: str | None) -> tuple[Column, Parsed]:
     """What kind of cells column `j` has, and the cells as that kind. A stray one is refused."""
     name, column = table.names[j], table.columns[j]
     if forced == "left out":
@@ -79,7 +78,7 @@ def interpret(table: Table, j: int, forced: str | None) -> tuple[Column, pl.Seri
     if forced == "category":
         return Column(name, forced), column
     if column.dtype.is_temporal():
-        return Column(name, "date"), column
+        return Column(name, "date"), cells.dates(table, j, "")
     unit = ""
     if column.dtype == pl.String and len(text := column.drop_nulls()):
         if len(formats := cells.date_formats(text)) > 1:
@@ -91,32 +90,44 @@ def interpret(table: Table, j: int, forced: str | None) -> tuple[Column, pl.Seri
         )
         unit = cells.shared_unit(text.filter(cells.filled(text))) if measured else ""
         if not (forced or unit or holds_numbers(text, table.decimal)):
-            return Column(name, "category"), column
+            return Column(name, "category", _mixture(table, j)), column
     return Column(name, "number", form=unit), cells.numbers(table, j, unit)
 
 
-def learn(seen: Column, table: Table, j: int, rows: Rows, forced: bool, scale: bool) -> Column:
+def _mixture(table: Table, j: int) -> str:
+    """A remark on a column of text that is mostly numbers, so that nobody takes it for them."""
+    start = table.columns[j].head(1000)
+    words = cells.as_numbers(start, table.decimal).is_null() & start.is_not_null()
+    if not 0 < 2 * words.sum() <= start.count():
+        return ""
+    row = int(words.arg_true()[0])
+    return f"; not numbers, as {table.counted_in} {table.lines[row]} has {quoted(start[row])}"
+
+
+def learn(
+    seen: Column, column: Parsed, table: Table, j: int, rows: Rows, forced: bool, scale: bool
+) -> Column:
     """The encoding of an interpreted column, from `rows` alone."""
     if seen.kind in ("left out", "target"):
         return seen
-    column = table.columns[j] if rows is None else table.columns[j].gather(rows)
-    missing, present = column.null_count(), column.drop_nulls()
-    if not len(present):
+    column = column if rows is None else column[rows]
+    if isinstance(column, pl.Series):
+        found = _categories(seen.name, column, forced)
+        return replace(found, remark=found.remark + seen.remark)
+    missing = int(np.count_nonzero(absent := np.isnan(column)))
+    if not len(values := column[~absent] if missing else column):
         return Column(seen.name, "left out", "no values")
-    if seen.kind == "category":
-        return _categories(seen.name, present, missing, forced)
-    values = _floats(present)
     if seen.kind == "number" and not forced:
         if ID_NAME.search(seen.name) and (values == values.round()).all():
-            return _categories(seen.name, present, missing, forced)
-        if j == 0 and not missing and _numbers_rows(table, values, rows):
+            return _categories(seen.name, pl.Series(column, nan_to_null=True), forced)
+        if not missing and _numbers_rows(table, j, values, rows):
             return Column(seen.name, "left out", "an id")
     flag = missing >= OFTEN_MISSING * len(column)
     constant = values.min() == values.max()
     if constant and not flag and not forced:
         return Column(seen.name, "left out", "the same in every row")
     mean = float(values[0] if constant else values.mean())
-    spread = 1.0 if constant else float(values.std()) or 1.0
+    spread = 1.0 if constant else float(values.std() or np.ptp(values))
     remarks = [f"in {seen.form}"] * (seen.kind == "number" and bool(seen.form))
     remarks += ["as days since 1970"] * (seen.kind == "date")
     remarks += [f"scaled (mean {mean:.4g}, sd {spread:.4g})" if scale else "as it is"]
@@ -126,20 +137,26 @@ def learn(seen: Column, table: Table, j: int, rows: Rows, forced: bool, scale: b
     return Column(seen.name, seen.kind, ", ".join(remarks), seen.form, centre, spread, mean, flag)
 
 
-def _numbers_rows(table: Table, values: NDArray[Any], rows: Rows) -> bool:
-    """Whether a first column counts the rows or, having no name, holds long serial numbers."""
-    if len(values) < ENOUGH or len(table.names) < 3 or (values != values.round()).any():
+def _numbers_rows(table: Table, j: int, values: NDArray[Any], rows: Rows) -> bool:
+    """Whether a column counts the rows, or holds serial numbers by its name or its size."""
+    nameless, serial = table.names[j] == "column 1", SERIAL_NAME.search(table.names[j])
+    index = nameless and table.named  # as pandas and R write it
+    if (j and not serial) or len(table.names) < 3 or (len(values) < ENOUGH and not index):
         return False
-    offsets = values - (np.arange(len(values)) if rows is None else rows)
-    if offsets[0] in (0, 1) and (offsets == offsets[0]).all():
-        return True
-    nameless = table.names[0] == "column 1"
-    if not nameless or pl.Series(values).n_unique() < 0.85 * len(values):
+    if (values != values.round()).any():
+        return False
+    ahead = values - (np.arange(len(values)) if rows is None else rows)
+    if 0 <= ahead[0] <= 1 and ahead[-1] <= len(values) / 4 + 1 and (np.diff(ahead) >= 0).all():
+        return True  # it counts the rows, of which a few may have been deleted
+    if not (nameless or serial) or pl.Series(values).n_unique() < 0.85 * len(values):
         return False
     return table.named or bool(np.median(values) >= 100_000 and (values % 10).any())
 
 
-def _categories(name: str, present: pl.Series, missing: int, forced: bool) -> Column:
+def _categories(name: str, column: pl.Series, forced: bool) -> Column:
+    missing, present = column.null_count(), column.drop_nulls()
+    if not len(present):
+        return Column(name, "left out", "no values")
     distinct = present.n_unique()
     mostly_once = distinct == len(present) > 2 or (distinct > FEW and 2 * distinct > len(present))
     if mostly_once and not forced:
@@ -147,7 +164,7 @@ def _categories(name: str, present: pl.Series, missing: int, forced: bool) -> Co
         return Column(name, "left out", f"{what} ({distinct:,} values in {len(present):,} cells)")
     if distinct > MOST_CATEGORIES:
         raise ValueError(
-            f"column {name!r} has {distinct:,} categories and the limit is {MOST_CATEGORIES:,}; "
+            f"{called(name)} has {distinct:,} categories and the limit is {MOST_CATEGORIES:,}; "
             "leave it out with --ignore"
         )
     levels = tuple(cells.levels_of(present))

@@ -8,12 +8,12 @@ import polars as pl
 from numpy.typing import NDArray
 
 from torch_neuron import checks
-from torch_neuron.tables import columns
-from torch_neuron.tables.columns import Column, Rows
+from torch_neuron.tables import cells, columns
+from torch_neuron.tables.columns import Column, Parsed, Rows
 from torch_neuron.tables.encoding import AnyEncoding, Encoding, IndexedEncoding
 from torch_neuron.tables.options import Reading, Roles
 from torch_neuron.tables.read import read_table
-from torch_neuron.tables.table import Table
+from torch_neuron.tables.table import Table, called, quoted
 from torch_neuron.tables.target import Target, labelled
 
 HOLDOUT = 0.2
@@ -35,8 +35,8 @@ class Encoded(NamedTuple):
 class Dataset:
     """A table whose cells have all been read and checked, but from which nothing is learned yet."""
 
-    table: Table
-    kinds: list[Column]
+    table: Table  # its names, lines and notes; the cells are in `parsed`
+    parsed: list[tuple[Column, Parsed]]
     forced: dict[int, str]
     target: Target
     truth: NDArray[Any]  # class indices, or numbers in the file's units
@@ -80,7 +80,13 @@ class Dataset:
             seen = targets[chosen[0]]
             target = replace(target, centre=float(seen.mean()), scale=float(seen.std()) or 1.0)
             targets = (targets - target.centre) / target.scale
-        values = encoding.values(table, {name: j for j, name in enumerate(table.names)}, [])
+        values = table.matrix
+        if isinstance(encoding, Encoding):
+            values = [
+                cells.codes(pl.Series(own), c.levels) if c.levels else own
+                for c, (_, own) in zip(encoding.columns, self.parsed, strict=True)
+                if c.inputs
+            ]
         return [
             Encoded(
                 encoding.inputs(values, rows, dtype), targets[at], table.lines[at], encoding, target
@@ -94,8 +100,8 @@ class Dataset:
             encoding = IndexedEncoding.learn(table, rows, self.scale)
         learned = encoding or Encoding(
             tuple(
-                columns.learn(kind, table, j, rows, j in self.forced, self.scale)
-                for j, kind in enumerate(self.kinds)
+                columns.learn(*pair, table, j, rows, j in self.forced, self.scale)
+                for j, pair in enumerate(self.parsed)
             ),
             table.named,
         )
@@ -123,21 +129,23 @@ def load_dataset(data: Any, target: str | int | None = None, **options: Any) -> 
     forced, task = _forced(table, roles), roles.task
     if at in forced:
         if (kind := forced.pop(at)) == "left out":
-            raise ValueError(f"column {table.names[at]!r} is the target, so it cannot be ignored")
+            raise ValueError(f"{called(table.names[at])} is the target, so it cannot be ignored")
         task = task or {"number": "regression", "category": "classification"}[kind]
 
-    table = labelled(table, at, False, table.notes)
+    table = labelled(table, at, task == "regression" if task else None, table.notes)
     aim = Target.of(table, at, task)
-    table = labelled(table, at, not aim.labels, table.notes)
-    kinds: list[Column] = []
-    cells: list[pl.Series] = []
-    for j, name in enumerate(table.names):
-        mine = Column(name, "target", aim.remark), table.columns[j]
-        column, parsed = mine if j == at else columns.interpret(table, j, forced.get(j))
-        kinds.append(column)
-        cells.append(parsed)
+    parsed = [
+        (Column(name, "target"), table.columns[j])
+        if j == at
+        else columns.interpret(table, j, forced.get(j))
+        for j, name in enumerate(table.names)
+    ]
     truth = aim.values(table, at)
-    return Dataset(replace(table, columns=cells), kinds, forced, aim, truth, roles.scale, reading)
+    if aim.labels and len(table) >= FEWEST_TO_SPLIT:
+        for lone in np.flatnonzero(np.bincount(truth) == 1)[:5]:
+            where = table.place(int((truth == lone).argmax()))
+            table.notes.append(f"{where}: no other row has the label {quoted(aim.labels[lone])}.")
+    return Dataset(replace(table, columns=[]), parsed, forced, aim, truth, roles.scale, reading)
 
 
 def _forced(table: Table, roles: Roles) -> dict[int, str]:
@@ -148,5 +156,5 @@ def _forced(table: Table, roles: Roles) -> dict[int, str]:
             # "a,b" is two columns, unless one has that name.
             for part in [reference] if reference in table.names else reference.split(","):
                 if forced.setdefault(j := table.index(part), kind) != kind:
-                    raise ValueError(f"column {table.names[j]!r} is given two different roles")
+                    raise ValueError(f"{called(table.names[j])} is given two different roles")
     return forced

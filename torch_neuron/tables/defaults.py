@@ -22,6 +22,7 @@ NEURON_OPTIONS = ("activation", "bias", "threshold", "fire_at_threshold", "gain"
 LARGE = 4_000_000  # cells from which float32 is used, to halve the time and memory
 MOST_WEIGHTS = 100_000_000
 UPDATES = 1500  # times √rows: a small table needs many epochs and a large one few
+MOST_EPOCHS = 500
 SMALL = 2000  # rows up to which a linear neuron takes them all at once, and so ends without noise
 
 
@@ -108,7 +109,8 @@ def _step(squares: Array, linear: bool) -> float:
 
 def _settings(neuron: Neuron, rule: str, squares: Array, given: dict[str, Any]) -> Settings:
     count, linear = len(squares), _linear(neuron, rule)
-    chosen: dict[str, Any] = {"keep": "average", "epochs": math.ceil(UPDATES / math.sqrt(count))}
+    chosen: dict[str, Any] = {"keep": "average"}
+    chosen["epochs"] = min(math.ceil(UPDATES / math.sqrt(count)), MOST_EPOCHS)
     # Like adding ½‖w‖² to the summed loss, and lighter for a truth table, which must be learned.
     decays = (
         rule == "logistic"

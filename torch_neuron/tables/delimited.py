@@ -1,27 +1,25 @@
 """Reads the rows of a CSV or TSV file.
 
 Polars is fast, but pads a short row in silence and cannot say on which line it was. So it gets
-only to read files that prove to have one whole row on each line. Any other goes through Python's
-`csv`, which counts lines and cells.
+only the blocks of a file that prove to have one whole row on each line. Any other block goes
+through Python's `csv`, which counts lines and cells.
 """
 
 import re
-from array import array
-from collections.abc import Iterator, Sequence
-from itertools import islice
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from torch_neuron.tables import cells
-from torch_neuron.tables.layout import HEAD_ROWS, Known, Layout, layout_of, records
+from torch_neuron.tables.layout import Known, Layout, layout_of, records
 from torch_neuron.tables.options import Reading, Reference
 from torch_neuron.tables.table import Table, column_names, counted, find, folded, quoted, some
 
-BLOCK = 1 << 18  # cells that exist as Python strings at a time
-FLOAT = re.compile(r"-?(0|[1-9][0-9]{0,14})([.,][0-9]+)?([eE][+-]?[0-9]+)?")  # nothing is lost
+BLOCK, SLOW_BLOCK = 1 << 24, 1 << 20  # bytes for polars, and for `csv`, at a time
+FLOAT = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?([eE][+-]?[0-9]+)?")  # nothing is lost
 TOTALS = ("total", "totals", "grand total", "sum")
 
 
@@ -33,20 +31,15 @@ def read_delimited(
     names = column_names(header + [""] * (layout.width - len(header)))
     missing = [*cells.MISSING, *reading.missing]
     as_text = {layout.width - 1 if r is None else find(names, r) for r in spelled}
-    numeric = _numeric(layout, missing, data) - as_text
-
-    notes, frame = list(layout.notes), _whole_lines(data, layout, numeric, missing)
-    lines: NDArray[Any]
-    if frame is None:
-        frame, lines, empty = _line_by_line(source, data, layout, numeric, missing)
-        if empty:
-            notes.append(f"Skipped {counted(len(empty), 'empty row')} (line {some(empty)}).")
-    else:
-        lines = np.arange(layout.skip + 1, layout.skip + 1 + len(frame))
-
-    columns = frame.get_columns()
+    # Polars pays for each word that it must look for, so it gets those that are likely.
+    likely = {cell for row in layout.sample for cell in row if cell in missing} | {*reading.missing}
+    reader = _Reader(source, data, layout, missing, likely, _numeric(layout, missing) - as_text)
+    frame, lines, empty = reader.read()
+    notes, columns = list(layout.notes), frame.get_columns()
+    if empty:
+        notes.append(f"Skipped {counted(len(empty), 'empty row')} (line {some(empty)}).")
     # A separator at the end of each line makes a last column with neither name nor values.
-    needed = max(len(known.names) - 1, 1) if layout.header is None else 1
+    needed = max(len(known.names), 1) if layout.header is None else 1
     while len(columns) > needed and not columns[-1].count() and not any(header[len(columns) - 1 :]):
         columns.pop()
     named = layout.header is not None
@@ -57,90 +50,133 @@ def read_delimited(
     return table
 
 
-def _numeric(layout: Layout, missing: list[str], data: bytes) -> set[int]:
-    """A long file's columns that are worth trying as floats, which take less room than text."""
-    other = "." if layout.decimal == "," else ","
-    if len(data) < 1 << 16 or (other == "." and b"." in data):  # polars would take either mark
+def _numeric(layout: Layout, missing: list[str]) -> set[int]:
+    """The columns that start as plain numbers, to be kept as floats, which take less room."""
+    if layout.decimal == ",":  # polars would take 1.234 for a little over one
         return set()
-    rows = [row for row in layout.sample[:HEAD_ROWS] if len(row) == layout.width]
+    rows = [row for row in layout.sample if len(row) == layout.width]
     return {
         j
         for j, column in enumerate(zip(*rows, strict=True))
-        if all(c in missing or (FLOAT.fullmatch(c) and other not in c) for c in set(column))
+        if any(values := set(column).difference(missing)) and all(map(FLOAT.fullmatch, values))
     }
 
 
-def _tidy(frame: pl.DataFrame, missing: list[str]) -> pl.DataFrame:
-    text = pl.col(pl.String).str.strip_chars().str.strip_chars("\0")
-    return frame.with_columns(text.replace(missing, None), pl.col(pl.Float64).fill_nan(None))
+class _Block(NamedTuple):
+    frame: pl.DataFrame
+    lines: NDArray[Any]  # of each row
+    empty: list[int]  # lines
+    end: int  # the byte,
+    line: int  # and the line, at which the next block starts
 
 
-def _whole_lines(
-    data: bytes, layout: Layout, numeric: set[int], missing: list[str]
-) -> pl.DataFrame | None:
-    """The rows, if each line is sure to be exactly one."""
-    separator, width = layout.separator.encode(), layout.width
-    quotes = b'"' in data
-    if separator == b" " or width == 1 or (quotes and separator + b' "' in data):
-        return None
-    start, end = 0, len(data)
-    for _ in range(layout.skip):
-        start = data.find(b"\n", start) + 1 or end
-    while end > start and data[end - 1] in b"\r\n":
-        end -= 1
-    if start == end:
-        return None
-    try:
-        frame = pl.read_csv(
-            data,
-            has_header=False,
-            separator=layout.separator,
-            skip_lines=layout.skip,
-            schema={str(j): pl.Float64 if j in numeric else pl.String for j in range(width)},
-            null_values=missing[1:],
-            decimal_comma=layout.decimal == "," and separator != b",",
-        )
-    except pl.exceptions.PolarsError:
-        return None
-    frame = frame.head(len(frame) - max(data.count(b"\n", end) - 1, 0))
-    if quotes and any(frame.select(pl.col(pl.String).str.contains("\n").any()).to_numpy().flat):
-        return None
-    if frame[:, -1].has_nulls():  # short rows look like this, so count the separators
-        text = pl.col(pl.String).str.count_matches(layout.separator, literal=True).sum()
-        inside = int(frame.select(text).to_numpy().sum()) if quotes else 0
-        if data.count(separator, start) - inside != len(frame) * (width - 1):
+class _Reader(NamedTuple):
+    source: str
+    data: bytes
+    layout: Layout
+    missing: list[str]
+    likely: set[str]
+    numeric: set[int]
+
+    def read(self) -> tuple[pl.DataFrame, NDArray[Any], list[int]]:
+        """The rows, the line of each, and the empty lines among them."""
+        data, line = self.data, self.layout.skip + 1
+        start, end = self._after(0, line - 1), len(data)
+        while end > start and data[end - 1] in b"\r\n":
+            end -= 1
+        none = pl.DataFrame(schema=self._schema(self.numeric))
+        blocks, size = [_Block(none, np.zeros(0, np.int64), [], start, line)], BLOCK
+        while (start := blocks[-1].end) < end:
+            stop, line = min(self._after(start + size, 1), end), blocks[-1].line
+            block = self._whole_lines(start, stop, line)
+            if block is None and size == SLOW_BLOCK:
+                block = self._line_by_line(start, stop, line)
+            elif block is None:
+                size = SLOW_BLOCK
+                continue
+            blocks.append(block)
+        lines = np.concatenate([block.lines for block in blocks])
+        last = lines[-1] if len(lines) else 0
+        # A column that is text in any block becomes text in all.
+        frame = pl.concat([block.frame for block in blocks], how="vertical_relaxed")
+        return frame, lines, [line for block in blocks for line in block.empty if line < last]
+
+    def _after(self, start: int, lines: int) -> int:
+        for _ in range(lines):
+            start = self.data.find(b"\n", start) + 1 or len(self.data)
+        return start
+
+    def _schema(self, numeric: set[int]) -> dict[str, Any]:
+        return {str(j): pl.Float64 if j in numeric else pl.String for j in range(self.layout.width)}
+
+    def _parse(self, text: bytes, numeric: set[int]) -> pl.DataFrame | None:
+        try:
+            return pl.read_csv(
+                text,
+                has_header=False,
+                separator=self.layout.separator,
+                schema=self._schema(numeric),
+                null_values=sorted(self.likely - {""}) or None,
+            )
+        except pl.exceptions.PolarsError:
             return None
-    frame = _tidy(frame, missing)
-    return None if frame.select(pl.all_horizontal(pl.all().is_null()).any()).item() else frame
 
+    def _whole_lines(self, start: int, stop: int, line: int) -> _Block | None:
+        """The rows, if each line is sure to be exactly one."""
+        text, mark, width = self.data[start:stop], self.layout.separator, self.layout.width
+        separator, quotes = mark.encode(), b'"' in text
+        if mark == " " or (quotes and (separator + b' "' in text or text.count(b'"') % 2)):
+            return None
+        frame = self._parse(text, self.numeric)
+        frame = self._parse(text, set()) if frame is None and self.numeric else frame
+        if frame is None or (quotes and len(frame) != text.count(b"\n", 0, -1) + 1):
+            return None
+        if frame[:, -1].has_nulls():  # short rows look like this, so count the separators
+            inner = pl.col(pl.String).str.count_matches(mark, literal=True).sum()
+            inside = int(frame.select(inner).to_numpy().sum()) if quotes else 0
+            if text.count(separator) - inside != len(frame) * (width - 1):
+                return None
+        frame = self._tidy(frame)
+        maybe_empty = all(frame.null_count().row(0))
+        if maybe_empty and frame.select(pl.all_horizontal(pl.all().is_null()).any()).item():
+            return None
+        return _Block(frame, np.arange(line, line + len(frame)), [], stop, line + len(frame))
 
-def _line_by_line(
-    source: str, data: bytes, layout: Layout, numeric: set[int], missing: list[str]
-) -> tuple[pl.DataFrame, NDArray[Any], list[int]]:
-    """The rows, the line of each, and the empty lines among them."""
-    width, lines, empty = layout.width, array("q"), []
-    least = width
-    while layout.header and not any(layout.header[least - 1 :]):
-        least -= 1
-
-    def rows() -> Iterator[list[str]]:
-        for line, record in records(source, data, layout.separator, layout.skip):
+    def _line_by_line(self, start: int, stop: int, first: int) -> _Block:
+        """The rows that start before `stop`; a quoted cell may run on past it."""
+        layout, width, least = self.layout, self.layout.width, self.layout.width
+        while layout.header and least > 1 and not any(layout.header[least - 1 :]):
+            least -= 1
+        rows, lines, empty = [], [], []
+        beyond = first + self.data.count(b"\n", start, stop - 1) + 1
+        for line, record in records(self.source, self.data, layout.separator, start, first):
+            if line >= beyond:
+                stop = self._after(stop - 1, line - beyond + 1)
+                break
             if not any(map(str.strip, record)) and (width, record) != (1, [""]):
                 empty.append(line)
                 continue
             if len(record) != width:
                 if len(record) < least or any(map(str.strip, record[width:])):
                     raise ValueError(
-                        f"{source}, line {line} has {counted(len(record), 'cell')} where the table "
-                        f"has {least}: {quoted(layout.separator.join(record))}"
+                        f"{self.source}, line {line} has {counted(len(record), 'cell')} where the "
+                        f"table has {least}: {quoted(layout.separator.join(record))}"
                     )
                 record = (record + [""] * width)[:width]
+            rows.append(record)
             lines.append(line)
-            yield record
+        else:
+            stop = len(self.data)
+        frame = self._tidy(pl.DataFrame(rows, self._schema(set()), orient="row"))
+        return _Block(frame, np.array(lines, np.int64), empty, stop, line)
 
-    schema = dict.fromkeys(map(str, range(width)), pl.String)
-    frames, rest = [pl.DataFrame(schema=schema)], rows()
-    while block := list(islice(rest, BLOCK // width + 100)):
-        frames.append(_tidy(pl.DataFrame(block, schema, orient="row"), missing))
-    frame = pl.concat(frames)
-    return frame, np.asarray(lines), [line for line in empty if lines and line < lines[-1]]
+    def _tidy(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """Without padding, with missing cells as null, and with floats where all cells are such."""
+        text = pl.col(pl.String).str.strip_chars().str.strip_chars("\0")
+        frame = frame.with_columns(pl.when(~text.is_in(self.missing)).then(text))
+        kinds = frame.dtypes
+        names = [str(j) for j in self.numeric if kinds[j] == pl.String]
+        if not names:
+            return frame
+        floats = frame.select(pl.col(names).cast(pl.Float64, strict=False))
+        return frame.with_columns(c for c in floats if c.null_count() == frame[c.name].null_count())

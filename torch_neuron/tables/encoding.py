@@ -6,11 +6,12 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 from torch_neuron.tables.cells import ABSENT, UNSEEN, spelling
 from torch_neuron.tables.columns import Column, Rows
-from torch_neuron.tables.table import Table, counted, match, some
+from torch_neuron.tables.table import Table, called, counted, match, some
 
 Array = NDArray[Any]
 BLOCK = 1 << 17  # cells encoded at a time, which stay in the cache
@@ -85,16 +86,16 @@ class Encoding:
         """The used columns of `table`, parsed, for `inputs`."""
         parsed = [column.values(table, places[column.name]) for column in self.used]
         for column, values in zip(self.used, parsed, strict=True):
-            cells = table.columns[places[column.name]]
             if column.kind == "category" and (unseen := values == UNSEEN).any():
-                words = cells.filter(unseen).unique(maintain_order=True).to_list()
+                cells = table.columns[places[column.name]].filter(unseen)
+                words = cells.unique(maintain_order=True).to_list()
                 notes.append(
                     f"Column {column.name!r} has an unseen category in "
                     f"{counted(int(unseen.sum()), 'row')}, which adds nothing to the sum: "
                     f"{some(list(map(spelling, words)))}."
                 )
-            if column.kind != "category" and (count := cells.null_count()):
-                notes.append(f"Filled {counted(count, 'missing cell')} in column {column.name!r}.")
+            if column.kind != "category" and (count := int(np.isnan(values).sum())):
+                notes.append(f"Filled {counted(count, 'missing cell')} in {called(column.name)}.")
         return parsed
 
     def inputs(self, values: Sequence[Array], rows: Rows, dtype: Any) -> Any:
@@ -163,11 +164,12 @@ class IndexedEncoding:
     centre: Array
     scale: Array
     sparse: bool
+    named = False
 
     @classmethod
     def learn(cls, table: Table, rows: Rows, scaled: bool) -> Self:
         matrix = table.matrix if rows is None else table.matrix[rows]
-        indices = np.unique(matrix.indices[matrix.data != 0])
+        indices = _distinct(matrix)
         count = len(indices)
         sparse = _sparse(count, matrix.nnz / matrix.shape[0])
         centre, scale = np.zeros(count), np.zeros(count)
@@ -193,7 +195,7 @@ class IndexedEncoding:
     def locate(self, table: Table, notes: list[str]) -> dict[str, int]:
         if table.matrix is None:
             raise ValueError(f"{table.source} is not a LIBSVM file, which is what the model reads")
-        if len(new := np.setdiff1d(table.matrix.indices, self.indices)):
+        if len(new := np.setdiff1d(_distinct(table.matrix), self.indices, assume_unique=True)):
             notes.append(f"Ignored {counted(len(new), 'unseen feature')}: {some(new.tolist())}.")
         return {"label": 0}
 
@@ -218,6 +220,11 @@ class IndexedEncoding:
         return (
             matrix if self.sparse else matrix.toarray() - (self.centre / self.scale).astype(dtype)
         )
+
+
+def _distinct(matrix: Any) -> Array:
+    """The indices that have a value other than zero."""
+    return pl.Series(matrix.indices[matrix.data != 0]).unique().sort().to_numpy().astype(np.int64)
 
 
 AnyEncoding = Encoding | IndexedEncoding

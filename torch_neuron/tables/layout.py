@@ -5,7 +5,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import islice, pairwise
+from itertools import islice, pairwise, takewhile
 from typing import NamedTuple
 
 import polars as pl
@@ -18,6 +18,10 @@ SEPARATORS = "\t;,| "  # in order of preference: a file with semicolons may have
 HEAD_ROWS, HEAD_BYTES, FEWEST_ROWS = 200, 1 << 19, 20
 LONGEST_CELL = 1 << 24
 NUMBERLIKE = re.compile(r"[-+−(]?[$€£]?[.,]?\d[\d.,/:\s'eE+-]*%?\)?")
+
+
+COMMENT = re.compile(rb"[#%]+\s|\s*$|@(relation|attribute|data)\s", re.IGNORECASE)
+UNITS = re.compile(r"[-=–]*|\[.*\]|\(\D*\)")  # a rule under the header, or units such as [kg]
 
 
 class Record(NamedTuple):
@@ -34,6 +38,7 @@ class Known(NamedTuple):
 
     names: Sequence[str] = ()
     words: frozenset[str] = frozenset()  # its categories and labels
+    named: bool = True  # it was trained on a file with a header
 
 
 class Layout(NamedTuple):
@@ -47,22 +52,24 @@ class Layout(NamedTuple):
 
 
 def records(
-    source: str, data: bytes, separator: str, skip: int, strict: bool = True
+    source: str, data: bytes, separator: str, start: int, first: int, strict: bool = True
 ) -> Iterator[tuple[int, list[str]]]:
-    """Each record after `skip` lines, with the number of the line on which it starts."""
+    """Each record from byte `start`, which is on line `first`, with the line where it begins."""
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_CELL))
-    lines = islice(io.TextIOWrapper(io.BytesIO(data), "utf-8", newline=""), skip, None)
+    stream = io.BytesIO(data)
+    stream.seek(start)
+    lines = io.TextIOWrapper(stream, "utf-8", newline="")
     # Spaces after a closing quote at a line's end are padding, which `strict` would refuse.
     padding = "\r\n " if separator == "\t" else "\r\n \t"
     trimmed = (line.rstrip(padding) + "\n" for line in lines)
     if separator == " ":
         trimmed = (line.replace("\t", " ") for line in trimmed)
     reader = csv.reader(trimmed, delimiter=separator, skipinitialspace=True, strict=strict)
-    line = skip + 1
+    line = first
     try:
         for record in reader:
             yield line, record
-            line = skip + reader.line_num + 1
+            line = first + reader.line_num
     except csv.Error as error:
         raise ValueError(
             f"{source}, line {line}: a quoted cell does not end well ({error})"
@@ -71,7 +78,8 @@ def records(
 
 def _head(source: str, data: bytes, separator: str, skip: int) -> list[Record]:
     head, size = [], 0
-    for line, record in records(source, data, separator, skip, strict=False):
+    start = sum(map(len, islice(io.BytesIO(data), skip)))
+    for line, record in records(source, data, separator, start, skip + 1, strict=False):
         if any(stripped := [cell.strip() for cell in record]) or record == [""]:
             head.append(Record(line, stripped))
             size += sum(map(len, record)) + len(record)
@@ -106,11 +114,11 @@ def _separator(source: str, data: bytes, skip: int, known: Known) -> str:
 
 
 def _is_number(cell: str) -> bool:
-    return NUMBERLIKE.fullmatch(cell) is not None
+    return NUMBERLIKE.fullmatch(folded(cell)) is not None
 
 
-def _is_header(source: str, first: Record, rows: list[list[str]], reading: Reading) -> bool:
-    """Names are words above columns of numbers or, among text, cells that never come again."""
+def _is_header(source: str, first: Record, rows: list[list[str]], reading: Reading) -> bool | None:
+    """Names are words above columns of numbers. None: text throughout, none of it repeated."""
     blank = {*cells.MISSING, *cells.NO_NUMBER, *reading.missing}
     words, numbers, again, lone = [], [], 0, 0
     for top, *below in zip(first.cells, *rows, strict=False):
@@ -126,11 +134,13 @@ def _is_header(source: str, first: Record, rows: list[list[str]], reading: Readi
             again += 1
         else:
             lone += min(Counter(below).values()) > 2
-    if not numbers:
-        return bool(words) or not again
+    if not numbers and not words:
+        return False if again else None
+    if not numbers and len(words) > again:
+        return True
     whole = [int(cell) for cell in numbers if cell.isdecimal()]
     steps = {b - a for a, b in pairwise(whole)} if len(whole) == len(numbers) else {0}
-    if words and (len(words) >= len(numbers) or (len(steps) == 1 and min(steps) > 0)):
+    if words and (len(words) >= len(numbers) + 2 * again or (len(steps) == 1 and min(steps) > 0)):
         return True
     if steps == {1} and not again and (lone or len(whole) > 4 or "." in "".join(rows[0])):
         return True  # 0, 1, 2, … or a run of years
@@ -153,9 +163,10 @@ def _has_header(source: str, head: list[Record], reading: Reading, known: Known)
     if any(folded(cell) in known.words and not _is_number(cell) for cell in first.cells):
         return False
     if len(head) == 1:
-        return not any(_is_number(cell) or cell in cells.MISSING[1:] for cell in first.cells)
+        return not names and not any(map(_is_number, first.cells))
     rows = [record.cells for record in head[1:] if len(record.cells) >= len(first.cells)]
-    return not rows or _is_header(source, first, rows, reading)
+    header = _is_header(source, first, rows, reading) if rows else None
+    return known.named if header is None else header
 
 
 def _titles(head: list[Record], width: int) -> int:
@@ -168,8 +179,17 @@ def _titles(head: list[Record], width: int) -> int:
     return 0
 
 
+def _is_phrase(record: Record) -> bool:
+    """Without a header to mark the table's start, only this is surely not a row of data."""
+    first = record.cells[0]
+    alone = len(record.cells) == 1 or " " in first or first == "sep="
+    return record.filled == 1 and alone and not _is_number(first)
+
+
 def layout_of(source: str, data: bytes, reading: Reading, known: Known) -> Layout:
-    skip = reading.skip or 0
+    skip = reading.skip
+    if skip is None:  # the last comment may be the header
+        skip = max(len(list(takewhile(COMMENT.match, io.BytesIO(data)))) - 1, 0)
     separator = reading.separator or _separator(source, data, skip, known)
     head = _head(source, data, separator, skip)
     if not head:
@@ -182,25 +202,21 @@ def layout_of(source: str, data: bytes, reading: Reading, known: Known) -> Layou
     titles = _titles(head, width) if reading.skip is None else 0
     header = _has_header(source, head[titles:], reading, known)
     if not header:
-        # Without a header to mark the start, only a lone phrase is surely not a row of data.
-        lone = (r.filled == 1 and not _is_number(r.cells[0]) for r in head[:titles])
-        phrases = [
-            ok and (len(r.cells) == 1 or " " in r.cells[0])
-            for ok, r in zip(lone, head, strict=False)
-        ]
-        titles = [*phrases, False].index(False)
+        titles = next((i for i in range(titles) if not _is_phrase(head[i])), titles)
     notes = []
-    if titles:
-        above = counted(head[titles].line - 1, "line")
-        notes.append(
-            f"Skipped {above} above the table, from {quoted(' '.join(head[0].cells).strip())}."
-        )
-    first, sample = head[titles], [record.cells for record in head[titles + header :]]
-    names = None
+    if reading.skip is None and (titles or data[:1] in b"#%@") and head[titles].line > 1:
+        above, title = counted(head[titles].line - 1, "line"), data[:200].lstrip().splitlines()[0]
+        notes.append(f"Skipped {above} above the table: {quoted(title.decode(errors='ignore'))}.")
+    first, body = head[titles], head[titles + header :]
+    if header and len(body) > 1 and body[0].filled > 1 and all(map(UNITS.fullmatch, body[0].cells)):
+        notes.append(f"Skipped line {body.pop(0).line}, which holds units or a rule.")
+        skip = body[0].line - 1
+    else:
+        skip = first.line - 1 + (header and 1 + sum(cell.count("\n") for cell in first.cells))
+    names, sample = None, [record.cells for record in body]
     if header:
         names = [first.cells[0].removeprefix("# "), *first.cells[1:]]
         width = max(len(names), width if not any(any(row[len(names) :]) for row in sample) else 0)
-    skip = first.line - 1 + (header and 1 + sum(cell.count("\n") for cell in first.cells))
     text = pl.Series([cell for row in sample for cell in row], dtype=pl.String)
     decimal = reading.decimal or cells.decimal_mark(text)
     return Layout(separator, width, names, skip, sample, decimal, notes)

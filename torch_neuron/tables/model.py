@@ -13,20 +13,21 @@ from torch_neuron import checks
 from torch_neuron.activations import settle
 from torch_neuron.neuron import Neuron
 from torch_neuron.tables import report
+from torch_neuron.tables.cells import PLAIN
 from torch_neuron.tables.dataset import Encoded
 from torch_neuron.tables.encoding import AnyEncoding, in_file_units
 from torch_neuron.tables.evaluation import Evaluation
 from torch_neuron.tables.layout import Known
 from torch_neuron.tables.options import Reading
 from torch_neuron.tables.read import read_table
-from torch_neuron.tables.table import Table, folded
+from torch_neuron.tables.table import Table, called, folded
 from torch_neuron.tables.target import Target, labelled
 from torch_neuron.tables.text import inert
 from torch_neuron.tensors import Array
 from torch_neuron.training.plan import weights_of
 from torch_neuron.training.run import Run
 
-BLOCK = 1 << 15  # rows at a time
+BLOCK = 1 << 13  # rows at a time
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,7 +129,9 @@ class Predictor:
         layout = replace(layout, missing=[*layout.missing, *self.missing])
         columns = self.encoding.columns
         words = [*self.target.labels, *(level for column in columns for level in column.levels)]
-        known = Known([column.name for column in columns], frozenset(map(folded, words)))
+        known = Known(
+            [column.name for column in columns], frozenset(map(folded, words)), self.encoding.named
+        )
         spelled = [self.target.name, *(c.name for c in columns if c.kind == "category")]
         table = read_table(data, layout, known, spelled)
         notes = list(table.notes)
@@ -137,8 +140,8 @@ class Predictor:
     def _labelled(self, data: Any, reading: dict[str, Any]) -> tuple[Table, Any, Array, list[str]]:
         table, places, notes = self._read(data, reading)
         if (at := places.get(self.target.name)) is None:
-            raise ValueError(f"{table.source} lacks the target, column {self.target.name!r}")
-        table = labelled(table, at, not self.target.labels, notes)
+            raise ValueError(f"{table.source} lacks the target, {called(self.target.name)}")
+        table = labelled(table, at, all(map(PLAIN.fullmatch, self.target.labels)), notes)
         truth = self.target.values(table, at)
         return table, self.encoding.values(table, places, notes), truth, notes
 

@@ -1,5 +1,6 @@
 """A table in memory, and finding its columns by the names that people type."""
 
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -98,6 +99,11 @@ def some(values: Sequence[Any], most: int = 5) -> str:
 
 def quoted(text: str) -> str:
     return repr(text if len(text) <= 60 else text[:59] + "…")
+
+
+def called(name: str) -> str:
+    """A column, for a message."""
+    return name if re.fullmatch(r"column \d+", name) else f"column {quoted(name)}"
 
 
 def counted(count: int, noun: str) -> str:

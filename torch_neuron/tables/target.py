@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from torch_neuron.tables import cells
 from torch_neuron.tables.columns import ENOUGH, FEW, holds_numbers
-from torch_neuron.tables.table import Table, counted, quoted, some
+from torch_neuron.tables.table import Table, called, counted, quoted, some
 
 MOST_CLASSES = 1000
 MOST_SCORES = 20  # whole numbers with up to so many values, which repeat, are classes
@@ -32,7 +32,7 @@ class Target:
             unit = cells.shared_unit(column) if text and (task or distinct > FEW) else ""
             if task or unit or _is_quantity(table, j, distinct):
                 return cls(name, unit=unit)
-        where = f"the target of {table.source}, column {name!r},"
+        where = f"the target of {table.source}, {called(name)},"
         if distinct > MOST_CLASSES or (
             not task and distinct > ENOUGH and 2 * distinct > len(column)
         ):
@@ -64,13 +64,13 @@ class Target:
     def values(self, table: Table, j: int) -> NDArray[Any]:
         """Class indices, or numbers in the file's units. An unknown label is refused."""
         if not self.labels:
-            return cells.numbers(table, j, self.unit).to_numpy()
+            return cells.numbers(table, j, self.unit)
         codes = cells.codes(table.columns[j], self.labels)
         if (unseen := np.flatnonzero(codes == cells.UNSEEN)).size:
             label = quoted(cells.spelling(table.columns[j][int(unseen[0])]))
             raise ValueError(
-                f"{table.place(unseen[0])}: the model never saw the label {label} in column "
-                f"{self.name!r}; it knows {some(self.labels, 10)}"
+                f"{table.place(unseen[0])}: the model never saw the label {label} in "
+                f"{called(self.name)}; it knows {some(self.labels, 10)}"
             )
         return codes
 
@@ -84,23 +84,33 @@ def _is_quantity(table: Table, j: int, distinct: int) -> bool:
             return False
     elif not column.dtype.is_numeric():
         return False
-    values = cells.numbers(table, j).drop_nulls()
+    values = pl.Series(cells.numbers(table, j))
     distinct = values.n_unique()
     repeated = distinct <= MOST_SCORES and 2 * distinct <= len(values)
     return distinct > 2 and not (repeated and (values == values.round()).all())
 
 
-def labelled(table: Table, j: int, numeric: bool, notes: list[str]) -> Table:
-    """The rows that have a target in column `j`. Any others are named in `notes`."""
+def labelled(table: Table, j: int, numeric: bool | None, notes: list[str]) -> Table:
+    """The rows that have a target in column `j`. Any others are named in `notes`.
+
+    Among `numeric` targets a dash or "none" is a missing one. None: see whether they are.
+    """
     column = table.columns[j]
-    present = (
-        cells.filled(column) if numeric and column.dtype == pl.String else column.is_not_null()
-    )
+    present = column.is_not_null()
+    if column.dtype == pl.String and numeric is not False:
+        words = column.drop_nulls().unique()
+        others = words.filter(cells.filled(words))
+        if len(others) < len(words) and (
+            numeric or (len(others) > 1 and holds_numbers(column, table.decimal))
+        ):
+            present = cells.filled(column)
+    elif column.dtype.is_float():
+        present = column.is_not_nan().fill_null(False)
     if present.all():
         return table
     keep, name = present.to_numpy(), table.names[j]
     if not keep.any():
-        raise ValueError(f"the target of {table.source}, column {name!r}, has no values")
+        raise ValueError(f"the target of {table.source}, {called(name)}, has no values")
     lines = table.lines[~keep].tolist()
     where = f"{table.counted_in} {some(lines)}"
     notes.append(f"Left out {counted(len(lines), 'row')} with no {name!r} ({where}).")

@@ -1,6 +1,7 @@
 """`train_table`: from a file to a model, with figures from rows that training did not see."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 from dataclasses import asdict, fields, replace
 from os import PathLike
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 from torch_neuron import checks
 from torch_neuron.settings import NAMES
 from torch_neuron.tables import defaults
-from torch_neuron.tables.dataset import OPTIONS, Dataset, Encoded, load_dataset
+from torch_neuron.tables.dataset import OPTIONS, Encoded, load_dataset
 from torch_neuron.tables.defaults import Recipe
 from torch_neuron.tables.evaluation import Evaluation
 from torch_neuron.tables.model import Predictor, TableModel
@@ -68,15 +69,17 @@ def train_table(
     roles = {name: options.pop(name) for name in OPTIONS if name in options}
     dataset = load_dataset(data, target, **reading, **roles)
     dtype = defaults.precision(dataset, options.pop("dtype", None))
-    # All rows come first, so that whenever Ctrl-C comes, what exists is the model worth keeping.
-    rows = dataset.encode(dtype)
-    recipe = defaults.recipe(rows, **options)
-    model = _train(job, rows, recipe, dataset.reading.missing, dataset.table.notes)
-    del rows, recipe
-    try:
-        return replace(model, held_out=_held_out(job, model, dataset, holdout, options))
-    except KeyboardInterrupt:
-        raise TableInterrupted(model) from None
+    with ThreadPoolExecutor(1) as helper:
+        split = helper.submit(dataset.split, holdout, options.get("seed", 0), dtype)
+        # All rows train first, so that whenever Ctrl-C comes, there is a model worth keeping.
+        rows = dataset.encode(dtype)
+        recipe = defaults.recipe(rows, **options)
+        model = _train(job, rows, recipe, dataset.reading.missing, dataset.table.notes)
+        try:
+            parts = split.result()
+            return replace(model, held_out=parts and _held_out(job, *parts, model.missing, options))
+        except KeyboardInterrupt:
+            raise TableInterrupted(model) from None
 
 
 class _Job(NamedTuple):
@@ -134,13 +137,10 @@ def _train(
 
 
 def _held_out(
-    job: _Job, model: TableModel, dataset: Dataset, holdout: float | None, options: dict[str, Any]
-) -> Evaluation | None:
-    if (parts := dataset.split(holdout, model.run.settings.seed, model.dtype)) is None:
-        return None
-    training, test = parts
+    job: _Job, training: Encoded, test: Encoded, missing: Sequence[str], options: dict[str, Any]
+) -> Evaluation:
     recipe = defaults.recipe(training, **options)
-    trial = Predictor(recipe.neuron, training.encoding, training.target, model.missing)
+    trial = Predictor(recipe.neuron, training.encoding, training.target, missing)
     job._replace(log_dir=None).fit(trial, training, recipe, None, [])
     return trial.score(test)
 
