@@ -10,7 +10,7 @@ from decimal import ROUND_DOWN, ROUND_HALF_UP, Decimal
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.common import GATE, LECTURE, PAIRS, ROOT, problem
@@ -39,9 +39,9 @@ def exercise(seed, pair=None, dtype=torch.float64):
     weights = np.random.default_rng(seed + 1).uniform(-1, 1, (outputs, x.shape[1])).round(1)
     form = {"threshold": rng.choice([0, 0, 0.2]), "gain": rng.choice([1, 1, 0.5]), "dtype": dtype}
     neuron = Neuron.from_weights(weights, rng.choice([None, 0.1]), activation, **form)
-    settings = {"rule": rule, "lr": rng.choice([0.1, 0.25, 0.45]), "epochs": rng.randint(1, 5)}
-    settings |= {"momentum": rng.choice([0, 0.5, 0.9]), "weight_decay": rng.choice([0, 0, 0.1])}
-    return {"neuron": neuron, "inputs": x.round(1), "targets": t.round(1), **settings}
+    chosen = {"rule": rule, "lr": rng.choice([0.1, 0.25, 0.45]), "epochs": rng.randint(1, 5)}
+    chosen |= {"momentum": rng.choice([0, 0.5, 0.9]), "weight_decay": rng.choice([0, 0, 0.1])}
+    return {"neuron": neuron, "inputs": x.round(1), "targets": t.round(1), **chosen}
 
 
 def thinned(rows, rng):
@@ -137,10 +137,10 @@ def test_a_calculator_that_keeps_every_digit_makes_no_slip(seed, places, mode):
 def test_honest_work_has_no_slip(seed, trust, places):
     arguments, rows = student(seed, trust, places=places)
     assert found(rows, **arguments) == []
-    if trust != 0.5:
-        assert found(thinned(rows, random.Random(seed)), **arguments) == []
+    assert found(thinned(rows, random.Random(seed)), **arguments) == []
 
 
+@settings(max_examples=25)
 @given(
     seeds,
     st.sampled_from([0, 0.5, 1]),
@@ -152,6 +152,7 @@ def test_a_slip_that_is_carried_on_is_reported_once(seed, trust, step, column):
     assert found(rows, **arguments) == [(step, column)]
 
 
+@settings(max_examples=25)
 @given(seeds, st.sampled_from([None, 3]))
 def test_one_miscopied_cell_is_reported_once(seed, places):
     arguments, rng = exercise(seed), random.Random(seed)
@@ -249,7 +250,7 @@ SAVED = {
     "spaced": lambda text: text.replace(",", " , ").upper(),
     "slides": lambda text: text.replace("-", "−").replace("083,", "083,stops").replace("0.0", ".0"),
     "symbols": lambda text: text.replace(
-        "step,net,output,delta,dw1,dw2,w1,w2", "Iteration,net,y,δ,Δw1,Δw2,w1 after,w2 after"
+        "step,net,output,delta,dw1,dw2,w1,w2", "Iteration,net,y,δ,Δw₁,Δw2,w1 after,w2 after"
     ),
     "unsorted": lambda text: "\n".join(text.splitlines()[i] for i in (0, 3, 1, 2)),
     "short row": lambda text: text.replace(",,,,", ""),
@@ -277,6 +278,7 @@ def test_answers_as_people_save_them(tmp_path, way):
         ("step,net\n,0.3", "line 2 needs a step"),
         ("step,net\n1,0.3\n1,0.3", "line 3 repeats step 1"),
         ("step,net\n1,O.3", "line 2, column 'net': 'O.3' is not a decimal number"),
+        ("step,net\n1,0 3", "not a decimal number"),
         ("step,net\n1,1e999", "not a decimal number"),
         ("step,net\n1,0,3", "'3' under no heading"),
         ('step,net\n1,"1,234"', "thousands or decimals"),

@@ -331,3 +331,11 @@ def test_a_problem_file_from_notepad_with_pasted_minus_signs(tmp_path):
     text = (EXAMPLES / "lecture.toml").read_text().replace("-", "−") + "bias = false\n"
     (tmp_path / "p.toml").write_text(text, encoding="utf-8-sig", newline="\r\n")
     assert explain(**read_problem(tmp_path / "p.toml")).csv() == lecture().csv()
+
+
+def test_momentum_on_the_previous_dw_alone_would_stop_at_318():
+    net, previous, iteration = 0.3, 0, 1
+    while (delta := (y := 1 / (1 + math.exp(-net))) * (1 - y) ** 2) >= 0.001:
+        net, previous = net + 2 * (0.45 * delta + 0.9 * previous), 0.45 * delta
+        iteration += 1
+    assert (iteration, lecture().total) == (318, 16)

@@ -18,6 +18,7 @@ THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+")
 BLANK = {"", "-", "--", "—", "?", "stop", "stops", "na", "n/a", "nan", "none", "null"}
 ALIASES = {"iteration": "step", "y": "output", "δ": "delta", "t": "target", "bias": "b", "δb": "db"}
 ABSENT = {"b": "bias", "db": "bias", "z": "threshold", "change1": "momentum"}
+TITLE_LINES = 100
 
 Record = tuple[str, dict[str, str]]  # where it stands, and its cells by their headings
 
@@ -58,7 +59,7 @@ def _name(heading: str) -> str:
 def _records(text: str) -> tuple[str, list[Record]]:
     """The separator is the one that makes a heading `step`; lines above that are a title."""
     lines = io.StringIO(text).readlines()
-    for at, line in enumerate(lines):
+    for at, line in enumerate(lines[:TITLE_LINES]):
         for separator in ",;\t|":
             header = [*map(_name, next(csv.reader([line], delimiter=separator), []))]
             if "step" in header and len(header) > 1:
@@ -93,7 +94,7 @@ def _column(name: str, columns: dict[str, Column]) -> Column:
 
 
 def _number(text: str, place: str, decimal_comma: bool) -> Written:
-    plain = re.sub(r"^'|\s|…$|\.\.\.$", "", text.lower())
+    plain = re.sub(r"^'|(?<=[-+]) | (?=\d{3}\b)|\.\.\.$", "", text.lower())
     if THOUSANDS.fullmatch(plain) and not decimal_comma:
         raise ValueError(
             f"{place}: the comma in {text!r} could mark thousands or decimals; "

@@ -36,7 +36,7 @@ TOKEN = re.compile(
     r"|(?P<word>[A-Za-z]+|δ)(?P<index>\d+|_b)?(?:_(?P<output>\d+))?"
     f"|[{''.join(SYMBOLS)}]"
 )
-TABLE_WIDTH = 104  # digits that fit across a page in small type
+TABLE_WIDTH, TABLE_ROWS = 104, 25  # the digits across a page in small type, and half its height
 
 
 def _token(match: re.Match[str]) -> str:
@@ -133,8 +133,11 @@ def _latex(block: Block) -> Iterator[str]:
                 " & ".join(maths(row[i]) if row[i] else "" for i in part) + r" \\"
                 for row in (block.header, *block.rows)
             )
-            yield rf"{{\small\begin{{longtable}}{{{'r' * len(part)}}}"
-            yield from (rf"\toprule {head} \midrule\endhead", *rows, r"\bottomrule\end{longtable}}")
+            # A longtable would need a second run of pdflatex to line up its heading.
+            for at in range(0, len(rows), TABLE_ROWS):
+                yield rf"\begin{{center}}\small\begin{{tabular}}{{{'r' * len(part)}}}"
+                yield from (rf"\toprule {head} \midrule", *rows[at : at + TABLE_ROWS])
+                yield r"\bottomrule\end{tabular}\end{center}"
     else:
         for name, sides, remark in block:
             aside = rf"\quad\mbox{{\itshape({_prose(remark)})}}" * bool(remark)
@@ -147,7 +150,7 @@ def latex(page: list[Block]) -> str:
     opening = [
         r"\documentclass{article}",
         r"\usepackage[margin=2cm]{geometry}",
-        r"\usepackage{amsmath,booktabs,longtable}",
+        r"\usepackage{amsmath,booktabs}",
         r"\providecommand{\lt}{<}",
         rf"\newcommand{{\working}}[2]{{\hangindent={indent + 1.3:g}em"
         rf"\makebox[{indent:g}em][r]{{#1}}#2\par\smallskip}}",

@@ -29,7 +29,7 @@ WEIGHTS, LAST = slice(None, -1), slice(-1, None)
 STAGES = [(f, LAST) for f in WORKED[:4]] + [(f, p) for f in WORKED[4:] for p in (WEIGHTS, LAST)]
 LONG_GAP = 500  # steps; past so many blank ones, the sheet resumes from the right solution
 MOST_HELD = 4000  # students of one habit × weights
-ERRATIC = 24  # times as many students follow the last habit, which tosses a coin at every cell
+ERRATIC = 16  # times as many students follow a habit that tosses a coin at every cell
 
 Pen = Callable[[str, slice, Tensor], Tensor]
 Fields = dict[str, Tensor]
@@ -57,7 +57,7 @@ def fits(follows: Tensor, written: Tensor, unit: Tensor, slack: Tensor | float) 
 
 
 class Habit(NamedTuple):
-    trust: float  # how often a value is used as written, not as a calculator holds it
+    trust: float  # how often a value is used as written or rounded, not as a calculator holds it
     places: int = -1  # of the values that are not written down; −1 for unrounded
     carry: float = 0.5  # 0 cuts them off
     subtracts: bool = False  # takes the previous change from the last two weights
@@ -73,7 +73,8 @@ def habits_for(sheet: Sheet, places: int | None) -> list[Habit]:
     kept = {*range(fewest, min(max(rows) + 4, MOST_PLACES) + 1)}
     kept |= set() if places is None else {places}
     paper = [Habit(1, n, carry) for carry in (0.5, 0) for n in sorted(kept)]
-    return [Habit(1), Habit(0), *paper, Habit(1, subtracts=True), Habit(0.5)]
+    erratic = [Habit(0.5), *(Habit(0.5, max(*rows, 1), carry) for carry in (0.5, 0))]
+    return [Habit(1), Habit(0), *paper, Habit(1, subtracts=True), *erratic]
 
 
 class Marked(NamedTuple):
@@ -101,7 +102,8 @@ class Marker:
 
     def follow(self, each: int) -> Iterator[Marked]:
         """The steps as `each` students of a habit work them. The coins fall alike on every pass."""
-        self.each, sizes = each, torch.tensor([each] * (len(self.habits) - 1) + [ERRATIC * each])
+        sizes = torch.tensor([each * (ERRATIC if 0 < h.trust < 1 else 1) for h in self.habits])
+        self.groups = np.split(np.arange(int(sizes.sum())), sizes.cumsum(0)[:-1].tolist())
         traits = torch.tensor(self.habits, dtype=torch.float64).repeat_interleave(sizes, 0)
         self.trust, self.kept, self.carry, self.subtracts = traits.T[..., None, None]
         self.coins = np.random.default_rng(0)
@@ -165,13 +167,15 @@ class Marker:
         def pen(field: str, part: slice, value: Tensor) -> Tensor:
             if self.copies.get(field):
                 return value
-            own = torch.where(self.kept < 0, value, on_paper(value, self.kept, self.carry))
+            trusts = self._toss(*value.shape) < self.trust
+            rounded = on_paper(value, self.kept, self.carry)
+            own = torch.where(trusts & (self.kept >= 0), rounded, value)
             if field not in written:
                 return own
             cells, filled = written[field][..., part], ~written[field][..., part].isnan()
             wrong = filled & ~fits(value, cells, unit[field][..., part], slack[field][..., part])
             follows[field][..., part], slips[field][..., part] = value, wrong
-            takes = torch.where(wrong, carries[field], self._toss(*value.shape) < self.trust)
+            takes = torch.where(wrong, carries[field], trusts)
             return torch.where(filled & takes, cells, own)
 
         used = rework(lesson, row, before, previous, pen)
@@ -189,20 +193,20 @@ class Marker:
     def _survivors(self, found: Tensor) -> tuple[Tensor, Tensor]:
         """Within each habit, those who found the fewest slips take the places of the others."""
         parents, fewest = [], []
-        for habit in np.split(np.arange(len(found)), self.each * np.arange(1, len(self.habits))):
+        for habit in self.groups:
             slips = found.numpy()[habit]
             fewest.append(slips.min())
             parents.append(np.resize(habit[slips == fewest[-1]], len(habit)))
         return torch.from_numpy(np.concatenate(parents)), torch.tensor(fewest)
 
     def best(self) -> Iterator[tuple[Marked, int]]:
-        """Each step and the place in it of the best student; nothing if there is plainly no slip."""
+        """Each step and the best student's place in it; nothing if there is plainly no slip."""
         if all(marked.counts.min() == 0 for marked in self.follow(1)):
             return
         each, ancestry = min(64, max(2, MOST_HELD // self.course.start.weights.size)), []
         for marked in self.follow(each):
             ancestry.append(marked.parents.to(torch.int16))
-        places = [int(marked.counts.argmin()) * each]
+        places = [int(self.groups[marked.counts.argmin()][0])]
         for parents in reversed(ancestry):
             places.append(int(parents[places[-1]]))
         yield from zip(self.follow(each), reversed(places[1:]), strict=True)

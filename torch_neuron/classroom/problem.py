@@ -4,6 +4,7 @@ import tomllib
 from os import PathLike
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 from torch_neuron import checks
 from torch_neuron.neuron import Neuron
@@ -11,6 +12,7 @@ from torch_neuron.settings import NAMES
 
 NEURON = ("weights", "bias", "activation", "threshold", "fire_at_threshold", "gain")
 KEYS = ("inputs", "targets", *NEURON, *NAMES, "sample_weight", "places")
+MINUS = str.maketrans("−–", "--")
 # Textbooks' words, which no spelling check would lead to ours.
 MEANT = {
     **dict.fromkeys(("learning_rate", "rate", "eta", "alpha"), "lr"),
@@ -20,9 +22,9 @@ MEANT = {
 
 
 def read_text(path: str | PathLike[str]) -> str:
-    """A small file's text, with the minus signs of slides and word processors made plain."""
+    """A small file's text, with the minus signs, spaces and subscripts of slides made plain."""
     try:
-        return Path(path).read_text(encoding="utf-8-sig").replace("−", "-").replace("–", "-")
+        return normalize("NFKC", Path(path).read_text(encoding="utf-8-sig")).translate(MINUS)
     except UnicodeDecodeError:
         raise ValueError(
             f"{path} is not UTF-8 text; save it as plain text or CSV in UTF-8"

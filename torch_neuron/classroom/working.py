@@ -26,7 +26,7 @@ OUTPUTS = {
 SLOPES = {"sigmoid": "{y}·(1 - {y})", "tanh": "(1 - {y}²)", "relu": "step({y})", "identity": "1"}
 DELTAS = {
     "perceptron": "{t} - {y}",
-    "margin": "{t} if {t}·{z} ≤ {margin}, else 0",
+    "margin": "({t} if {t}·{z} ≤ {margin}, else 0)",
     "delta": "({t} - {y})·{slope}",
     "adaline": "{t} - {z}",
     "logistic": "{gain}({t} - {y})",
