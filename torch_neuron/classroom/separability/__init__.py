@@ -51,18 +51,23 @@ def _decide(points: Points, rows: search.Rows, on: Array, label: object) -> Sepa
     if (twins := search.twins(points.x, on)) is not None:
         return _overlapping(points, on, label, verify.balance(points, signs, twins))
     working = search.sample(on, rows.values.shape[1])
-    for solve in [search.widest] * (rows.values.shape[1] > WIDE) + [search.program] * (ZOOMS + 1):
+    solvers = [search.widest] * (rows.values.shape[1] > WIDE) + [search.program] * (ZOOMS + 1)
+    for attempt, solve in enumerate(solvers):
         direction, deciding, working, _ = solve(rows.values, signs, working)
         v = rows.weights(direction)
         if (margin := verify.margin(points, signs, v)) > 0:
             return _separated(points, signs, label, v, margin, working)
-        if shares := verify.balance(points, signs, deciding):
+        shares = verify.balance(points, signs, deciding)
+        if not attempt and not shares:  # the rows may balance in all but a computed column
+            first = search.untangled_overlap(points, signs, working)
+            shares = verify.balance(points, signs, first)
+        if shares:
             return _overlapping(points, on, label, shares)
         rows = rows.zoomed(deciding) if solve is search.program else rows
-    # Rows that balance only nearly, as when one column is computed from others, need company.
-    company = np.setdiff1d(working, deciding)
-    pool = np.concatenate([deciding, company[:: 1 + len(company) // (6 * len(deciding) + 100)]])
-    return _overlapping(points, on, label, verify.balance(points, signs, pool))
+    company = np.setdiff1d(working, first)[:: 1 + len(working) // (6 * len(first) + 100)]
+    shares = verify.exact_balance(points, signs, first)
+    shares = shares or verify.exact_balance(points, signs, np.concatenate([first, company]))
+    return _overlapping(points, on, label, shares)
 
 
 def _separated(
@@ -74,7 +79,7 @@ def _separated(
         v, margin = widest, wider
     scaled = v / (margin * np.hypot.reduce(v))  # the nearest row then has |net| = 1
     for digits in (6, 10, 17):
-        last = 0 if digits > 6 else 1e-12 * np.abs(scaled).max()
+        last = 0 if digits == 17 else 1e-13 * np.abs(scaled).max()
         short = np.array([float(f"{w:.{digits}g}") if abs(w) > last else 0 for w in scaled], float)
         if (kept := verify.margin(points, signs, short)) >= margin * (1 - 1e-7):
             v, margin = short, kept

@@ -12,6 +12,7 @@ import numpy as np
 from torch_neuron.tensors import Array
 
 WIDTH = 96
+HALVES = (Fraction(1, 2),) * 2
 SHOWN = 8  # rows, or values of a row, that a sentence spells out
 
 
@@ -154,11 +155,11 @@ class Separability:
             return f"Both have the inputs {_point(on.inputs[0])}, so any neuron treats them alike."
         first, second = sorted((off, on), key=lambda mixture: len(mixture.rows))
         same = f"So {_named(first)} is also {_named(second)}."
-        if len(first.rows) > 2 or _named(first) == _named(second):
+        if len(first.rows) > 1 and not first.shares == second.shares == HALVES:
             same = "So a mixture of the first rows is the same point as a mixture of the second."
         return (
-            f"{same} A neuron gives a mixture of rows the answer that it gives all of them, so at "
-            "that point it would have to be both on and off."
+            f"{same} A neuron that is on for some rows is on for every mixture of them, and "
+            "likewise off, so at that point it would have to be both."
         )
 
 
@@ -180,7 +181,7 @@ def _share(share: Fraction | float) -> str:
 
 
 def _point(values: Array, rounded: bool = False) -> str:
-    cells = [_number(float(f"{v:.15g}") if rounded else v) for v in values[:SHOWN]]
+    cells = [_number(float(f"{v:.10g}") if rounded else v) for v in values[:SHOWN]]
     return f"({', '.join(cells + ['…'] * (len(values) > SHOWN))})"
 
 
@@ -195,6 +196,6 @@ def _sum(mixture: Mixture) -> str:
 def _named(mixture: Mixture) -> str:
     if len(mixture.rows) == 1:
         return _point(mixture.inputs[0])
-    if mixture.shares == (Fraction(1, 2),) * 2:
+    if mixture.shares == HALVES:
         return f"the midpoint of {_point(mixture.inputs[0])} and {_point(mixture.inputs[1])}"
     return f"a mixture of those {len(mixture.rows)} rows"

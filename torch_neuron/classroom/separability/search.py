@@ -132,3 +132,10 @@ def widest(values: Array, signs: Array, working: Array) -> Proposal:
             break
         working = np.concatenate([working, wrong])
     return Proposal(v, deciding, working, float(ceiling))
+
+
+def untangled_overlap(points: Points, signs: Array, working: Array) -> Array:
+    """The rows nearest to cancelling, when even a column's rounding errors have to cancel."""
+    others = np.arange(0, len(signs), 1 + points.x.size // 100_000)
+    pool = np.concatenate([working, np.setdiff1d(others, working)])
+    return pool[widest(points.untangled(pool), signs[pool], np.arange(len(working))).deciding]

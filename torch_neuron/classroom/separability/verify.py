@@ -5,16 +5,18 @@ is on paper.
 """
 
 import math
+from decimal import MAX_PREC, Decimal, localcontext
 from fractions import Fraction
 from functools import cached_property
 
 import numpy as np
+from scipy.linalg import qr, solve_triangular
 
 from torch_neuron.tensors import Array
 
 EPS, TINY = 2.0**-52, 2.0**-1074
 FEW = 24  # up to this many rows, a mixture is always worked out in fractions
-MOST_WORK = 2e9  # of exact arithmetic, in products of machine words
+MOST_WORK = 5e8  # of exact arithmetic, in products of machine words
 
 Shares = dict[int, Fraction | float]  # by row; empty where there is no proof
 
@@ -45,6 +47,38 @@ class Points:
         gap *= 0.51
         return np.asarray(gap + (self.x.shape[1] + 4) * EPS * np.abs(self.centred))
 
+    def untangled(self, rows: Array) -> Array:
+        """These rows in other columns, in which just the same mixtures coincide.
+
+        A column that nearly follows from others gives way to what is left of it, which floats
+        would lose. That is worked out exactly, so each cell is right to its last digit.
+        """
+        with localcontext(prec=MAX_PREC):
+            exact = np.stack([_decimals(row) for row in self.written[rows]])
+            exact = exact - exact[0] * self.bias
+            exact = exact[:, (exact != 0).any(0)]
+            unit = np.abs(plain := exact.astype(float)).max(0)
+            triangle, order = qr(plain / unit, mode="r", pivoting=True, check_finite=False)
+            rank = np.count_nonzero(np.abs(triangle.diagonal()) > 1e-5)
+            free, tied = order[:rank], order[rank:]
+            sums = solve_triangular(triangle[:rank, :rank], triangle[:rank, rank:])
+            columns = [plain[:, free]]
+            for j, weights in zip(
+                tied, np.nan_to_num(sums * unit[tied] / unit[free, None]).T, strict=True
+            ):
+                # Short weights may leave nothing at all, as those of a category's columns do.
+                used = np.flatnonzero(short := weights.round(8))
+                if (exact[:, free[used]] @ _decimals(short[used]) != exact[:, j]).any():
+                    columns.append(
+                        (exact[:, j] - exact[:, free] @ _decimals(weights)).astype(float)
+                    )
+        block = np.column_stack(columns)
+        return self.extended(block / np.maximum(np.abs(block).max(0), 1e-290))
+
+
+def _decimals(values: Array) -> Array:
+    return np.array([Decimal(str(value)) for value in values], object)
+
 
 def margin(points: Points, signs: Array, v: Array) -> float:
     """The margin of weights and bias `v`, or 0 unless every row is right beyond all rounding."""
@@ -63,8 +97,8 @@ def margin(points: Points, signs: Array, v: Array) -> float:
 
 
 def balance(points: Points, signs: Array, rows: Array) -> Shares:
-    """Positive shares of some of `rows` for which Σ share·sign·(x, 1) is exactly 0."""
-    return (len(rows) > FEW and _enclosed(points, signs, rows)) or _exact(points, signs, rows)
+    """A quick try for positive shares of `rows` with which Σ share·sign·(x, 1) is exactly 0."""
+    return (_enclosed if len(rows) > FEW else exact_balance)(points, signs, rows)
 
 
 def _enclosed(points: Points, signs: Array, rows: Array) -> Shares:
@@ -73,15 +107,10 @@ def _enclosed(points: Points, signs: Array, rows: Array) -> Shares:
     For a square system Ms = e and any R with ‖I − RM‖ = α < 1, the exact solution is within
     ‖R(e − Ms)‖/(1 − α) of s.
     """
-    written = points.written[rows]
-    matter = (written != (written[0] if points.bias else 0)).any(0)
-    block, doubt = points.centred[rows][:, matter], points.doubt[rows][:, matter]
-    unit = np.abs(block).max(0)
-    system = np.vstack([signs[rows] * points.extended(block / unit).T, np.ones(len(rows))])
+    system = np.vstack([signs[rows] * points.untangled(rows).T, np.ones(len(rows))])
     if system.shape[0] != len(rows) or not np.isfinite(system).all():
         return {}
-    doubt = np.pad((doubt / unit).T, ((0, 1 + points.bias), (0, 0)))
-    doubt += (len(rows) + 4) * EPS * np.abs(system)
+    doubt = (len(rows) + 6) * EPS * np.abs(system) + 1e-30
     inverse, identity = np.linalg.pinv(system), np.eye(len(rows))
     shares = inverse[:, -1]
     alpha = (np.abs(identity - inverse @ system) + np.abs(inverse) @ doubt).sum(1).max()
@@ -91,8 +120,8 @@ def _enclosed(points: Points, signs: Array, rows: Array) -> Shares:
     return {}
 
 
-def _exact(points: Points, signs: Array, rows: Array) -> Shares:
-    """The simplex method in whole numbers, trying the rows in the order given."""
+def exact_balance(points: Points, signs: Array, rows: Array) -> Shares:
+    """`balance` by the simplex method in whole numbers, trying the rows in the order given."""
     written = points.written[rows]
     columns = written.T[(written != (written[0] if points.bias else 0)).any(0)]
     if 64 * columns.size * min(columns.shape) > MOST_WORK:
