@@ -105,7 +105,7 @@ def boundary_strip(
     """
     steps = weight_path(neuron, path)
     scene = Scene.of(neuron, inputs, targets, steps, feature_names, class_names)
-    chosen = _frames(path, steps, rows, frames if axes is None else len(axes))
+    chosen = _frames(path, steps, rows, len(scene.points), frames if axes is None else len(axes))
     lines = -(-len(chosen) // 6)
     panels = list(axes or style.canvas(-(-len(chosen) // lines), lines, (2.9, 3.3)))
     entries: dict[object, Artist] = {}
@@ -137,7 +137,7 @@ def boundary_gif(
     """`boundary_strip` as a GIF of up to `frames`, each shown for `seconds`. `save` writes it."""
     steps = weight_path(neuron, path)
     scene = Scene.of(neuron, inputs, targets, steps, feature_names, class_names)
-    chosen = _frames(path, steps, rows, frames)
+    chosen = _frames(path, steps, rows, len(scene.points), frames)
     wait = round(1000 * checks.number("seconds", seconds, least=0.02, below=100))
     (ax,) = style.canvas(size=(7.2, 4.8))
     figure: Any = ax.figure
@@ -174,16 +174,16 @@ def boundary_gif(
 
 
 def _frames(
-    path: Any, steps: Array, rows: Sequence[int] | None, most: int
+    path: Any, steps: Array, rows: Sequence[int] | None, count: int, most: int
 ) -> list[tuple[int, int | None, str]]:
     """The step, ringed row and title of each frame: the first, the last, and evenly between."""
-    if rows is not None and len(rows) != len(steps) - 1:
+    if rows is not None and (len(rows) != len(steps) - 1 or set(rows) - set(range(count))):
         raise ValueError(
-            f"rows needs one row for each of {len(steps) - 1} step(s), not {len(rows)}"
+            f"rows needs a number from 0 to {count - 1} for each of {len(steps) - 1} step(s)"
         )
     moved = np.append(0, 1 + np.flatnonzero(np.diff(steps, axis=0).any((1, 2))))
-    count = min(checks.whole("frames", most, 1), len(moved))
-    picks = np.linspace(len(moved) - 1, 0, count).round().astype(int)[::-1]
+    most = min(checks.whole("frames", most, 1), len(moved))
+    picks = np.linspace(len(moved) - 1, 0, most).round().astype(int)[::-1]
     frames = []
     for update, step in zip(picks, moved[picks], strict=True):
         title = f"update {update:,}" if update else "start"
@@ -202,16 +202,17 @@ def _stage(ax: Axes, scene: Scene, from_origin: bool, title: str | None) -> Entr
     span = np.where(span > 0, span, span.max() or np.abs(middle).max() or 1)
     # A right angle looks like one only on equal scales, so keep them unless they flatten a column.
     half = np.full(2, span.max()) if from_origin or span.max() < 3 * span.min() else span
-    half = half * (0.85 if len(seen) <= 8 else 0.56)
+    half = half * (0.8 if len(scene.shown) <= 8 else 0.56)
     ax.set(xlim=middle[0] + half[0] * np.array([-1, 1]), box_aspect=1)
     ax.set(ylim=middle[1] + half[1] * np.array([-1, 1]))
+    ax.locator_params(nbins=5)
     if not scene.lines[..., 1].any() and scene.axis_names[1] == "class":
         count = len(scene.class_names)
         ax.set(ylim=(-0.75, count - 0.25), yticks=range(count))
     style.name_axes(ax, scene.axis_names[0], scene.axis_names[1], title)
 
     entries: Entries = []
-    size = 11 if len(seen) <= 30 else 6 if len(seen) <= 1000 else 3
+    size = 9 if len(scene.shown) <= 30 else 6 if len(scene.shown) <= 1000 else 3
     for index, name in enumerate(scene.class_names):
         x, y = scene.points[scene.shown[scene.classes[scene.shown] == index]].T
         look = style.look(index, linestyle="", mec="black", mew=size / 14)
@@ -275,7 +276,7 @@ def _one_output(ax: Axes, box: Array, line: Array, from_origin: bool) -> Entries
     tail, tip = (start[0], start[1]), (start[0] + arrow[0], start[1] + arrow[1])
     ax.add_artist(FancyArrowPatch(tail, tip, arrowstyle="-|>", mutation_scale=20, **look))
     key = Line2D([], [], color="black", marker=r"$\rightarrow$", ms=18, ls="")
-    equal = from_origin or np.isclose(span[0] / span[1], 1) or not w.all()
+    equal = from_origin or np.isclose(span[0] / span[1], 1) or abs(w).min() < 1e-12 * abs(w).max()
     return [*entries, (key, "weight vector" if equal else "weight vector,\nscaled as the axes")]
 
 

@@ -66,8 +66,9 @@ def error_curve(
     ax = style.axes_or_new(ax)
     entries: list[tuple[Artist, object]] = []
     for index, (label, at, y) in enumerate(series):
-        every = None if len(at) <= MOST_MARKERS else (0.03 * index, 0.12)
-        (line,) = ax.plot(at, y, lw=2, ms=6, markevery=every, **style.look(index))
+        every = None if len(at) <= MOST_MARKERS else (len(at) * index // 40, len(at) // 8)
+        width, size = (2, 5.5) if index else (2.8, 8.5)  # the first shows under one that equals it
+        (line,) = ax.plot(at, y, lw=width, ms=size, markevery=every, **style.look(index))
         entries += [] if label is None else [(line, label)]
     if goal is not None:
         entries.append((ax.axhline(goal, color="black", lw=1.2, ls=":"), f"goal {goal:g}"))

@@ -1,0 +1,201 @@
+import io
+import math
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from matplotlib.patches import FancyArrowPatch, Polygon
+from PIL import Image
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from torch_neuron import Neuron, fit, plots, separability
+
+BITS, AND = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 0, 0, 1]
+PATH = [[0, 0, 0], [1, 1, 1], [1, 1, 1], [1, 0, -0.5], [2, 1, -2.5]]
+STEP = Neuron.from_weights([1, 1], -1.5, "step")
+
+
+def new():
+    return plots.canvas()[0]
+
+
+def labels(ax):
+    return [text.get_text() for text in ax.get_legend().get_texts()]
+
+
+def patches(ax, kind):
+    return [patch for patch in ax.patches if isinstance(patch, kind)]
+
+
+def dots(ax):
+    return [line.get_xydata() for line in ax.lines if line.get_linestyle() == "None"]
+
+
+def edge(ax):
+    (line,) = (line for line in ax.lines if line.get_linestyle() == "-")
+    return line.get_xydata()
+
+
+@given(*[st.integers(-3, 3)] * 4)
+def test_the_shading_line_and_arrow_follow_the_neuron(w1, w2, b, threshold):
+    neuron = Neuron.from_weights([w1, w2], b, "step", threshold=threshold + 0.25)
+    ax = plots.boundary(neuron, BITS, AND, ax=new())
+    probes = np.random.default_rng(0).uniform(-0.25, 1.25, (200, 2))
+    shaded = sum(
+        (p.get_path().contains_points(probes) for p in patches(ax, Polygon)), np.zeros(200)
+    )
+    assert shaded.tolist() == neuron(probes).flatten().tolist()
+    if "boundary" in labels(ax):
+        assert edge(ax) @ [w1, w2] + b == pytest.approx(threshold + 0.25)
+    else:
+        assert "boundary" in ax.texts[0].get_text()
+    for arrow in patches(ax, FancyArrowPatch):
+        tail, tip = np.array(arrow._posA_posB)
+        assert math.atan2(*(tip - tail + 0.0)) == pytest.approx(math.atan2(w1, w2))
+    assert len(patches(ax, FancyArrowPatch)) == bool(w1 or w2)
+
+
+def test_a_vertical_line_spans_the_picture():
+    ax = plots.boundary(Neuron.from_weights([2, 0], -1, "step"), BITS, AND, ax=new())
+    assert edge(ax) == pytest.approx(np.column_stack([[0.5, 0.5], ax.get_ylim()]))
+
+
+def test_a_linear_neuron_changes_sides_halfway_between_its_targets():
+    neuron = Neuron.from_weights([1], None, "identity", gain=0.25)
+    assert edge(plots.boundary(neuron, [0, 1, 3], [0, 0, 1], ax=new()))[:, 0] == pytest.approx(2)
+
+
+@pytest.mark.parametrize("outputs", [1, 2, 3])
+def test_with_many_inputs_every_row_is_drawn_on_its_true_side(outputs):
+    x = np.random.default_rng(0).normal(size=(100, 7))
+    neuron = Neuron(7, outputs, seed=1, threshold=0.1).double()
+    y = neuron(x).detach().numpy()
+    decided = y.argmax(1) if outputs > 1 else y[:, 0] > 0.5
+    ax = plots.boundary(neuron, x, decided, ax=new())
+    regions, classes = patches(ax, Polygon), dots(ax)[-outputs:]
+    for region, rows in zip(regions, classes, strict=True):
+        assert region.get_path().contains_points(rows).all()
+        assert region.get_path().contains_points(np.vstack(dots(ax))).sum() == len(rows) > 0
+
+
+def test_a_large_table_is_thinned_but_keeps_a_small_class():
+    x, t = np.random.default_rng(0).normal(size=(50_000, 2)), np.arange(50_000) < 20
+    ax = plots.boundary(STEP, x, t, ax=new())
+    assert [len(rows) for rows in dots(ax)] == [4998, 20] and "5,018 of 50,000 rows" in labels(ax)
+
+
+def test_names_stay_text():
+    frame, names = pd.DataFrame(BITS, columns=["$a^$", "cost in $"]), ["_id", r"$\nosuch$"]
+    left, middle, right = plots.canvas(3)
+    plots.boundary(STEP, frame, AND, class_names=names, title="$^$", ax=left)
+    plots.error_curve(dict.fromkeys(names, (1, 2)), ylabel="$^$", ax=middle)
+    plots.heat_map([1], [0], [[1]], label="$^$", ax=right)
+    left.figure.savefig(io.BytesIO())  # mathtext would refuse these names
+    assert left.get_xlabel() == "$a^$" and labels(left)[:2] == labels(middle) == names
+
+
+def test_an_error_curve_shows_a_runs_history_and_series_differ_without_colour():
+    run = fit(Neuron(2, seed=0), BITS, AND, epochs=5, validation=(BITS, AND))
+    ax = plots.error_curve(run, goal=0.01, log=True, ax=new())
+    training, validation, goal = ax.lines
+    assert training.get_xydata().tolist() == [list(r) for r in run.history[["epoch", "loss"]]]
+    assert validation.get_ydata().tolist() == run.history["val_loss"].tolist()
+    assert goal.get_ydata()[0] == 0.01 and ax.get_yscale() == "log"
+    assert training.get_marker() != validation.get_marker()
+    assert training.get_linestyle() != validation.get_linestyle()
+
+
+@pytest.mark.parametrize("values", [[], [0, 0], [1], [1, math.nan, math.inf]])
+def test_odd_curves_are_drawn_without_a_warning(values, tmp_path):
+    plots.save(plots.error_curve(values, log=True, ax=new()), tmp_path / "curve.svg")
+    assert "<svg" in (tmp_path / "curve.svg").read_text()
+
+
+def test_frames_skip_steps_that_change_nothing_and_keep_both_ends():
+    axes = plots.boundary_strip(STEP, BITS, AND, PATH, rows=[3, 0, 1, 2])
+    assert [ax.get_title() for ax in axes] == ["start", "update 1", "update 2", "update 3"]
+    assert dots(axes[2])[-1].tolist() == [[0, 1]]
+    assert edge(axes[3]) @ [2, 1] == pytest.approx(2.5)
+    few = plots.boundary_strip(STEP, BITS, AND, PATH, axes=plots.canvas(2))
+    assert [ax.get_title() for ax in few] == ["start", "update 3"]
+
+
+def test_a_gif_has_a_different_frame_for_each_update(tmp_path):
+    plots.save(gif := plots.boundary_gif(STEP, BITS, AND, PATH), tmp_path / "moving.gif")
+    with Image.open(tmp_path / "moving.gif") as image:
+        assert image.n_frames == gif.frames == 4
+    run = fit(Neuron.from_weights([0, 0], 0, "step"), BITS, AND, lr=1, shuffle=False)
+    assert plots.boundary_gif(STEP, BITS, AND, run, frames=3).frames == 3
+
+
+def test_the_error_surface_is_the_rules_loss_and_paths_leave_the_start():
+    start = Neuron.from_weights([0], 0, "identity")
+    paths = {"one": [[1, 0], [2, 1]]}
+    ax = plots.error_surface(start, [1, -1], [3, -1], paths, ax=new())
+    assert ax.lines[0].get_xydata().tolist() == [[0, 0], [1, 0], [2, 1]]
+    contours = ax.collections[1]
+    for level, path in zip(contours.levels[3:], contours.get_paths()[3:], strict=True):
+        assert 0.5 * ((path.vertices - [2, 1]) ** 2).sum(1) == pytest.approx(level, abs=1e-3)
+
+
+def test_the_heat_map_has_lr_across_and_hatches_divergence():
+    ax = plots.heat_map([0.1, 1, 10], [0, 0.9], [[1, 2], [3, 4], [5, math.nan]], ax=new())
+    assert ax.images[0].get_array().tolist() == [[1, 3, 5], [2, 4, None]]
+    assert [tick.get_text() for tick in ax.get_xticklabels()] == ["0.1", "1", "10"]
+    assert "diverged" in ax.get_xlabel()
+    plots.heat_map([1], [0], [[math.nan]], log=True, ax=new()).figure.savefig(io.BytesIO())
+
+
+def test_the_proof_of_xor_marks_the_shared_midpoint():
+    ax = plots.proof(separability(BITS, [0, 1, 1, 0]), BITS, ax=new())
+    assert dots(ax)[-1].tolist() == [[0.5, 0.5]]
+    ax = plots.proof(separability(BITS, AND), BITS, ax=new())
+    assert edge(ax).sum(1) == pytest.approx(1.5)
+
+
+def test_a_picture_is_logged_beside_its_runs_curves(tmp_path):
+    run = fit(Neuron(2, seed=0), BITS, AND, epochs=3, log_dir=tmp_path)
+    plots.save(plots.error_curve(run, ax=new()), tmp_path / "loss.pdf", log_dir=run.log_dir)
+    plots.save(plots.boundary_gif(STEP, BITS, AND, PATH), log_dir=run.log_dir, tag="moving")
+    log = EventAccumulator(str(run.log_dir)).Reload()
+    assert len(log.Scalars("train/loss")) == 3
+    assert log.Images("pictures/loss")[0].encoded_image_string.startswith(b"\x89PNG")
+    assert log.Images("pictures/moving")[0].encoded_image_string.startswith(b"GIF")
+    assert (tmp_path / "loss.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_pyplot_is_loaded_only_when_no_axes_are_given(tmp_path):
+    code = """
+import sys
+from torch_neuron.plots import canvas, error_curve, save
+save(error_curve([2, 1], ax=canvas()[0]), "curve.png")
+assert "matplotlib.pyplot" not in sys.modules
+sys.modules["matplotlib"].use("agg")
+assert error_curve([2, 1]) is sys.modules["matplotlib.pyplot"].gca()
+"""
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
+
+
+@pytest.mark.parametrize(
+    ("draw", "message"),
+    [
+        (lambda: plots.save(new(), "picture.gif"), "end the name in .png"),
+        (lambda: plots.save(new(), "no/such/folder.png"), "no folder"),
+        (lambda: plots.save(new()), "a path"),
+        (lambda: plots.boundary(STEP, BITS, AND, class_names=["one"]), "class_names has 1"),
+        (lambda: plots.boundary(Neuron(2, 1, "identity"), BITS, [1, 2, 3, 4]), "regression"),
+        (lambda: plots.boundary_gif(STEP, BITS, AND, [[1, 2]]), "steps of 3"),
+        (lambda: plots.boundary_gif(STEP, BITS, AND, PATH, rows=[0]), "each of 4 step"),
+        (lambda: plots.boundary_gif(STEP, BITS, AND, PATH, rows=[1, 2, 3, 4]), "from 0 to 3"),
+        (lambda: plots.error_surface(STEP, BITS, AND, {}), "has 3 parameter"),
+        (lambda: plots.error_curve(fit(Neuron(2), BITS, AND, epochs=1), "los"), "mean 'loss'"),
+        (lambda: plots.heat_map([1, 2], [0], [[1, 2]]), r"need \(2, 1\)"),
+    ],
+)
+def test_mistakes_are_named(draw, message):
+    with pytest.raises(ValueError, match=message):
+        draw()
