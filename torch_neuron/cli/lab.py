@@ -1,0 +1,57 @@
+"""The options and the output folder that the scripts in experiments/ share."""
+
+import argparse
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from torch_neuron import checks, plots
+from torch_neuron.settings import CHOICES
+from torch_neuron.tensors import as_device
+from torch_neuron.training.board import new_folder
+
+
+@dataclass(frozen=True)
+class Lab:
+    device: str
+    method: str
+    folder: Path  # new for each run of the script
+
+    def settings(self, name: str) -> dict[str, Any]:
+        """For `fit` or `sweep`: the chosen method, and a log under this name."""
+        return {"method": self.method, "log_dir": self.folder / name}
+
+    def save(self, picture: Any, name: str) -> None:
+        """Write a picture into the folder, and show it in TensorBoard."""
+        plots.save(picture, self.folder / name, log_dir=self.folder)
+
+
+def run(main: Callable[..., None], about: str, *, method: bool = True, **more: int | str) -> None:
+    """Call `main(lab, ...)` with the command line's options.
+
+    Each of `more` is passed on as well: a count with this default, or a path with this help.
+    """
+    parser = argparse.ArgumentParser(description=about)
+    parser.add_argument("--device", default="cpu", help="cpu (default) or cuda")
+    parser.add_argument("--log-dir", default="runs", help="for logs and pictures (default: runs)")
+    if method:
+        parser.add_argument("--method", default="manual", choices=CHOICES["method"])
+    for name, value in more.items():
+        if isinstance(value, str):
+            parser.add_argument(name, type=Path, help=value)
+        else:
+            parser.add_argument(f"--{name}", type=int, default=value, help=f"default: {value}")
+    typed = vars(parser.parse_args())
+    try:
+        as_device(typed["device"])
+        own = {name: typed[name] for name in more}
+        for name, value in own.items():
+            if isinstance(value, int):
+                checks.whole(f"--{name}", value, 1)
+        folder = new_folder(typed["log_dir"], Path(main.__code__.co_filename).stem)
+        main(Lab(typed["device"], typed.get("method", "manual"), folder), **own)
+    except (ValueError, OSError) as error:
+        parser.exit(2, f"{parser.prog}: {error}\n")
+    print(f"\nPictures and logs are in {folder}; open them with TensorBoard.", file=sys.stderr)
