@@ -1,5 +1,6 @@
 """The `torch-neuron` command. Its modules import the heavy libraries only inside a command."""
 
+import io
 import sys
 from typing import NoReturn
 
@@ -34,6 +35,8 @@ def _refuse(message: str) -> NoReturn:
 
 def main() -> None:
     """Run a command. A user's mistake ends as a line or two on standard error and status 2."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a symbol that it cannot encode is no mistake
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         sys.exit(app(sys.argv[1:] or ["--help"], prog_name="torch-neuron", standalone_mode=False))
     except typer.TyperException as error:
