@@ -210,3 +210,11 @@ def test_a_mistake_is_one_line_and_status_2(cli, model, arguments, text, message
     assert (status, out, err.count("\n")) == (2, "", 1)
     assert message in err
     assert (Path("t.csv").read_bytes(), Path("m").read_bytes()) == before
+
+
+def test_one_row_is_read_with_the_training_files_decimal_mark():
+    model = train_table(write("t.csv", "x;z;y\n1,234;1;1,234\n0,5;1;0,5\n3,25;2;3,25\n"))
+    for text in ("x;z\n1,234;1\n", "x,z\n1.234,1\n"):
+        assert model.predict(write("new.csv", text)).values == pytest.approx([1.234], abs=1e-4)
+    with pytest.raises(ValueError, match="say which with --decimal"):
+        model.predict(write("new.csv", "x;z\n1.234;1\n"))

@@ -256,3 +256,28 @@ def test_limits_are_stated(saved, monkeypatch, module, limit):
     monkeypatch.setattr(module, limit, 1)
     with pytest.raises(ValueError, match="the limit is 1"):
         plain(saved(CLEAN))
+
+
+@pytest.mark.parametrize(("separator", "mark", "apart"), [(";", ",", "."), ("\t", ".", ",")])
+def test_thousands_far_down_leave_earlier_blocks_as_they_were(
+    saved, monkeypatch, separator, mark, apart
+):
+    monkeypatch.setattr(delimited, "BLOCK", 500)
+    cells = [f"0{mark}5", f"1{mark}125", "3"] * 100 + [f"1{apart}125"]
+    text = "".join(f"{cell}{separator}{i % 2}\n" for i, cell in enumerate(cells))
+    assert plain(saved(text)).inputs[:, 0].tolist() == [0.5, 1.125, 3] * 100 + [1125]
+
+
+@pytest.mark.parametrize(
+    ("text", "named"),
+    [
+        ("0,1\n0.5,2\n1.5,4\n", False),
+        ("1,2,3,4,5\n2,1,3,5,6\n7,1,1,1,9\n", False),
+        ("red,big,yes\nred,small,no\nblue,big,yes\n", False),
+        ("0,1,2\n1.5,2.5,0\n2.5,1.5,1\n", True),
+        ("2019,2020,y\n1,2,0\n5,3,1\n", True),
+        ("colour,size,y\nred,small,no\nblue,big,yes\n", True),
+    ],
+)
+def test_a_header_is_told_from_a_first_row(saved, text, named):
+    assert read_table(saved(text), Reading()).named == named

@@ -130,7 +130,8 @@ def learn(
     spread = 1.0 if constant else float(values.std() or np.ptp(values))
     remarks = [f"in {seen.form}"] * (seen.kind == "number" and bool(seen.form))
     remarks += ["as days since 1970"] * (seen.kind == "date")
-    remarks += [f"scaled (mean {mean:.4g}, sd {spread:.4g})" if scale else "as it is"]
+    digits = ",.0f" if 1e3 <= abs(mean) < 1e9 else ".4g"
+    remarks += [f"scaled (mean {mean:{digits}}, sd {spread:.4g})" if scale else "as it is"]
     if missing:
         remarks.append(f"{missing:,} missing filled with the mean{' and flagged' * flag}")
     centre, spread = (mean, spread) if scale else (0.0, 1.0)

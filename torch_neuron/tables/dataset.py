@@ -104,6 +104,7 @@ class Dataset:
                 for j, pair in enumerate(self.parsed)
             ),
             table.named,
+            table.separator and table.separator + (table.decimal or ""),
         )
         if not learned.names:
             reasons = [

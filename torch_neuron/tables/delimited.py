@@ -19,7 +19,7 @@ from torch_neuron.tables.options import Reading, Reference
 from torch_neuron.tables.table import Table, column_names, counted, find, folded, quoted, some
 
 BLOCK, SLOW_BLOCK = 1 << 24, 1 << 20  # bytes for polars, and for `csv`, at a time
-FLOAT = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?([eE][+-]?[0-9]+)?")  # nothing is lost
+FLOAT = "-?(0|[1-9][0-9]{0,14})([MARK][0-9]+)?([eE][+-]?[0-9]+)?"  # nothing is lost
 TOTALS = ("total", "totals", "grand total", "sum")
 
 
@@ -36,14 +36,19 @@ def read_delimited(
     reader = _Reader(source, data, layout, missing, likely, _numeric(layout, missing) - as_text)
     frame, lines, empty = reader.read()
     notes, columns = list(layout.notes), frame.get_columns()
+    del frame
+    for j, column in enumerate(columns):  # one at a time, so that the table is never there twice
+        columns[j] = column.rechunk()
     if empty:
         notes.append(f"Skipped {counted(len(empty), 'empty row')} (line {some(empty)}).")
     # A separator at the end of each line makes a last column with neither name nor values.
     needed = max(len(known.names), 1) if layout.header is None else 1
     while len(columns) > needed and not columns[-1].count() and not any(header[len(columns) - 1 :]):
         columns.pop()
-    named = layout.header is not None
-    table = Table(source, names[: len(columns)], columns, lines, named, layout.decimal, notes=notes)
+    names, named = names[: len(columns)], layout.header is not None
+    table = Table(
+        source, names, columns, lines, named, layout.decimal, "line", layout.separator, notes=notes
+    )
     first, last = columns[0], len(table) - 1
     if last > 0 and folded(str(first[last])).rstrip(":") in TOTALS and first.is_unique()[last]:
         raise ValueError(f"{table.place(last)} looks like a row of totals; delete it")
@@ -52,13 +57,12 @@ def read_delimited(
 
 def _numeric(layout: Layout, missing: list[str]) -> set[int]:
     """The columns that start as plain numbers, to be kept as floats, which take less room."""
-    if layout.decimal == ",":  # polars would take 1.234 for a little over one
-        return set()
+    number = re.compile(FLOAT.replace("MARK", layout.decimal or "."))
     rows = [row for row in layout.sample if len(row) == layout.width]
     return {
         j
         for j, column in enumerate(zip(*rows, strict=True))
-        if any(values := set(column).difference(missing)) and all(map(FLOAT.fullmatch, values))
+        if any(values := set(column).difference(missing)) and all(map(number.fullmatch, values))
     }
 
 
@@ -97,9 +101,16 @@ class _Reader(NamedTuple):
             blocks.append(block)
         lines = np.concatenate([block.lines for block in blocks])
         last = lines[-1] if len(lines) else 0
-        # A column that is text in any block becomes text in all.
-        frame = pl.concat([block.frame for block in blocks], how="vertical_relaxed")
+        frame = self._joined([block.frame for block in blocks])
         return frame, lines, [line for block in blocks for line in block.empty if line < last]
+
+    def _joined(self, frames: list[pl.DataFrame]) -> pl.DataFrame:
+        """A column that is text in any block becomes text in all."""
+        text = {name for f in frames for name, kind in f.schema.items() if kind == pl.String}
+        floats = pl.selectors.float() & pl.selectors.by_name(text)
+        written = floats.cast(pl.String).str.strip_suffix(".0")
+        written = written.str.replace(".", self.layout.decimal or ".", literal=True)
+        return pl.concat([frame.with_columns(written) for frame in frames])
 
     def _after(self, start: int, lines: int) -> int:
         for _ in range(lines):
@@ -127,8 +138,10 @@ class _Reader(NamedTuple):
         separator, quotes = mark.encode(), b'"' in text
         if mark == " " or (quotes and (separator + b' "' in text or text.count(b'"') % 2)):
             return None
-        frame = self._parse(text, self.numeric)
-        frame = self._parse(text, set()) if frame is None and self.numeric else frame
+        # With decimal commas, polars would take 1.234 for a little over one.
+        numeric = set() if self.layout.decimal == "," else self.numeric
+        frame = self._parse(text, numeric)
+        frame = self._parse(text, set()) if frame is None and numeric else frame
         if frame is None or (quotes and len(frame) != text.count(b"\n", 0, -1) + 1):
             return None
         if frame[:, -1].has_nulls():  # short rows look like this, so count the separators
@@ -178,5 +191,8 @@ class _Reader(NamedTuple):
         names = [str(j) for j in self.numeric if kinds[j] == pl.String]
         if not names:
             return frame
-        floats = frame.select(pl.col(names).cast(pl.Float64, strict=False))
+        digits = pl.col(names)
+        if self.layout.decimal == ",":
+            digits = digits.str.replace_many([",", "."], [".", ","])
+        floats = frame.select(digits.cast(pl.Float64, strict=False))
         return frame.with_columns(c for c in floats if c.null_count() == frame[c.name].null_count())

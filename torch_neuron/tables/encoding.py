@@ -28,6 +28,7 @@ class Encoding:
 
     columns: tuple[Column, ...]
     named: bool  # that file had a header
+    marks: str  # its separator, then its decimal mark, as far as it showed them
 
     @cached_property
     def names(self) -> list[str]:
@@ -164,7 +165,7 @@ class IndexedEncoding:
     centre: Array
     scale: Array
     sparse: bool
-    named = False
+    named, marks = False, ""
 
     @classmethod
     def learn(cls, table: Table, rows: Rows, scaled: bool) -> Self:

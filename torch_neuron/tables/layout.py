@@ -38,7 +38,8 @@ class Known(NamedTuple):
 
     names: Sequence[str] = ()
     words: frozenset[str] = frozenset()  # its categories and labels
-    named: bool = True  # it was trained on a file with a header
+    named: bool = True  # it was trained on a file with a header,
+    marks: str = ""  # and with this separator and decimal mark
 
 
 class Layout(NamedTuple):
@@ -142,7 +143,8 @@ def _is_header(source: str, first: Record, rows: list[list[str]], reading: Readi
     steps = {b - a for a, b in pairwise(whole)} if len(whole) == len(numbers) else {0}
     if words and (len(words) >= len(numbers) + 2 * again or (len(steps) == 1 and min(steps) > 0)):
         return True
-    if steps == {1} and not again and (lone or len(whole) > 4 or "." in "".join(rows[0])):
+    fractions = 2 * sum("." in cell for cell in rows[0]) >= len(numbers) > 2
+    if steps == {1} and not again and (lone or fractions or (len(whole) > 4 and whole[0] != 1)):
         return True  # 0, 1, 2, … or a run of years
     if words:
         raise ValueError(
@@ -186,6 +188,19 @@ def _is_phrase(record: Record) -> bool:
     return record.filled == 1 and alone and not _is_number(first)
 
 
+def _decimal(source: str, sample: list[list[str]], separator: str, known: Known) -> str | None:
+    """The mark that the file shows or, in a few rows like the training file's, that file's."""
+    text = pl.Series([cell for row in sample for cell in row], dtype=pl.String)
+    if (shown := cells.decimal_mark(text)) or known.marks[:1] != separator:
+        return shown
+    points = text.filter(text.str.contains(cells.EITHER) & text.str.contains("[.]"))
+    if known.marks[1:] == "," and len(points) and not text.str.contains("^0[.]|[.].?.$").any():
+        raise ValueError(
+            f"{source}: {quoted(points[0])} has thousands or decimals; say which with --decimal"
+        )
+    return None if len(points) else known.marks[1:] or None
+
+
 def layout_of(source: str, data: bytes, reading: Reading, known: Known) -> Layout:
     skip = reading.skip
     if skip is None:  # the last comment may be the header
@@ -215,8 +230,9 @@ def layout_of(source: str, data: bytes, reading: Reading, known: Known) -> Layou
         skip = first.line - 1 + (header and 1 + sum(cell.count("\n") for cell in first.cells))
     names, sample = None, [record.cells for record in body]
     if header:
+        if any(map(_is_number, first.cells)) and reading.header is None and not known.names:
+            notes.append(f"Took line {first.line} for a header; if it is data, use --no-header.")
         names = [first.cells[0].removeprefix("# "), *first.cells[1:]]
         width = max(len(names), width if not any(any(row[len(names) :]) for row in sample) else 0)
-    text = pl.Series([cell for row in sample for cell in row], dtype=pl.String)
-    decimal = reading.decimal or cells.decimal_mark(text)
+    decimal = reading.decimal or _decimal(source, sample, separator, known)
     return Layout(separator, width, names, skip, sample, decimal, notes)

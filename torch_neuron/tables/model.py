@@ -129,9 +129,8 @@ class Predictor:
         layout = replace(layout, missing=[*layout.missing, *self.missing])
         columns = self.encoding.columns
         words = [*self.target.labels, *(level for column in columns for level in column.levels)]
-        known = Known(
-            [column.name for column in columns], frozenset(map(folded, words)), self.encoding.named
-        )
+        names, encoding = [column.name for column in columns], self.encoding
+        known = Known(names, frozenset(map(folded, words)), encoding.named, encoding.marks)
         spelled = [self.target.name, *(c.name for c in columns if c.kind == "category")]
         table = read_table(data, layout, known, spelled)
         notes = list(table.notes)

@@ -133,7 +133,7 @@ def _table_model(
     encoding: AnyEncoding
     if "columns" in facts:
         columns = (Column(**c | {"levels": tuple(c["levels"])}) for c in facts["columns"])
-        encoding = Encoding(tuple(columns), facts["named"])
+        encoding = Encoding(tuple(columns), facts["named"], facts["marks"])
     else:
         encoding = IndexedEncoding(**_under("features.", tensors), sparse=facts["sparse"])
     target = Target(**facts["target"] | {"labels": tuple(facts["target"]["labels"])})

@@ -25,6 +25,7 @@ class Table:
     named: bool = True  # the names come from the file
     decimal: str | None = None  # the decimal mark, where the file shows one
     counted_in: str = "line"
+    separator: str = ""
     matrix: Any = None  # LIBSVM's features as CSR, by their index; its one column is the label
     notes: list[str] = field(default_factory=list)
 
