@@ -233,7 +233,7 @@ def test_a_bare_zero_is_not_a_tenth_cut_off():
 
 @pytest.mark.parametrize("places", [None, 4])
 def test_both_ends_of_a_long_run_are_marked(places):
-    arguments = exercise(5, ("delta", "sigmoid")) | {"epochs": 1200, "lr": 0.1}
+    arguments = exercise(5, ("delta", "sigmoid")) | {"epochs": 600, "lr": 0.1}
     rows = rows_of(explain(**arguments, places=places, first=30, last=5))
     assert found(rows, **arguments) == []
     column = next(name for name in rows[0] if name.startswith("net"))

@@ -222,6 +222,9 @@ def test_divergence_is_shown_not_raised():
     solution = explain(Neuron.from_weights([1], activation="identity"), [[10]], [0], lr=1)
     assert (solution.stop, solution.steps[0].after[0, 0]) == ("diverged", -99)
     assert "Diverged in epoch" in solution.text()
+    neuron, settings = Neuron.from_weights([1], activation="identity"), {"rule": "delta", "goal": 1}
+    burst = explain(neuron, [[1e100]] * 4, [0] * 4, chain_rule=True, **settings)
+    assert ("inf" in burst.text(), "inf" in burst.csv()) == (True, False)
 
 
 def test_sparse_inputs_and_a_frozen_bias():

@@ -16,7 +16,7 @@ from torch_neuron.classroom.digits import MOST_PLACES, as_typed, on_paper
 from torch_neuron.engines import reference
 from torch_neuron.engines.contract import Data, Engine, Job, Orders, Trace
 from torch_neuron.engines.reference import Weights
-from torch_neuron.engines.stepwise import TorchEngine, join, lesson_for, split, tensor
+from torch_neuron.engines.stepwise import TorchEngine, lesson_for, split, tensor
 from torch_neuron.engines.tally import tally
 from torch_neuron.neuron import Neuron
 from torch_neuron.settings import Settings
@@ -86,21 +86,20 @@ class PaperEngine(TorchEngine):
             activation=job.activation._replace(f=lambda a: write(f(a))),
             rule=job.rule._replace(delta=lambda *terms: write(delta(*terms))),
         )
-        # Rounded weights soon stand still or go round, and then no epoch is new.
+        # Rounded weights often stand still or go round, and then no epoch is new.
         self.epoch = lru_cache(maxsize=256)(self._epoch)
 
     def _epoch(self, start: bytes, first: int, end: int) -> tuple[Array, Array]:
+        """The weights, the last change and the sum of the weights after these rows, and each z."""
         state = tensor(self.job, np.frombuffer(start).reshape(2, self.job.outputs, -1))
-        now, change, met = split(state[0]), split(state[1]), []
+        now, change, total = split(state[0]), split(state[1]), torch.zeros_like(state[0])
+        z = np.empty((end - first, self.job.outputs))
         for row in range(first, end):
             x, t, importance = self.rows.batch(slice(row, row + 1))
             step = reference.update(self.lesson, x, t, now, change, importance, self.write)
-            now, change = step.after, step.change
-            met.append((step.z, joined(now)))
-        z, path = zip(*met, strict=True)
-        labels = self.rows.labels(slice(first, end))
-        ends = np.concatenate([join([now, change]), torch.stack(path).sum(0).numpy()[None]])
-        return ends, tally(self.written, self.job.data, torch.cat(z)[None, None], *labels)[0, 0]
+            now, change, z[row - first] = step.after, step.change, step.z.numpy()
+            total += joined(now)
+        return torch.stack([joined(now), joined(change), total]).numpy(), z
 
     @torch.inference_mode()
     def advance(self, trials: Array, weights: Array, memory: Array, orders: Orders) -> Trace:
@@ -109,9 +108,10 @@ class PaperEngine(TorchEngine):
         for _ in range(orders.rows.shape[1]):
             epochs.append(self.epoch(state[:2].tobytes(), first, last + 1))
             state = epochs[-1][0]
-        ends, met = (np.array(part)[:, None] for part in zip(*epochs, strict=True))
-        totals = ends[:, :, 2] if self.job.average else None
-        return Trace(ends[:, :, 0], ends[:, :, 1], totals, met)
+        ends, z = (np.array(part)[:, None] for part in zip(*epochs, strict=True))
+        labels = self.rows.labels(slice(first, last + 1))
+        met = tally(self.written, self.job.data, torch.from_numpy(z), *labels)
+        return Trace(ends[:, :, 0], ends[:, :, 1], ends[:, :, 2] if self.job.average else None, met)
 
     @torch.inference_mode()
     def measure(self, trials: Array, weights: Array, data: Data) -> Array:

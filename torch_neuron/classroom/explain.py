@@ -101,7 +101,9 @@ class Solution:
         self._start, final = as_typed(course.start.weights[0]), kept(self._run.state)[0]
         sizes = [least_peak(course).numpy(), final, *(step.before for step in self.steps)]
         error = tie_tolerance(course.job.dtype) * np.abs(sizes).max(0)
-        self._final = without_noise(as_typed(final), error * (self.stop != "diverged"))
+        self._final = without_noise(
+            as_typed(final), 0 * final if self.stop == "diverged" else error
+        )
         self.weight = self._final[:, :-1]
         self.bias = None if self.problem.neuron.bias is None else self._final[:, -1]
         self._tests = self._stop_tests(course) if tested else {}
@@ -185,6 +187,7 @@ class Solution:
             rows.append((row + ["stops"] + [""] * len(columns))[: len(columns)])
         return Table([c.name.replace("delta", "δ") for c in columns], rows)
 
+    @np.errstate(all="ignore")  # a diverging step may hold infinities
     def _page(self) -> list[Block]:
         page = list(self._opening())
         if self._table:

@@ -36,7 +36,7 @@ TOKEN = re.compile(
     r"|(?P<word>[A-Za-z]+|δ)(?P<index>\d+|_b)?(?:_(?P<output>\d+))?"
     f"|[{''.join(SYMBOLS)}]"
 )
-TABLE_WIDTH, TABLE_ROWS = 104, 25  # the digits across a page in small type, and half its height
+TABLE_WIDTH, TABLE_ROWS = 110, 25  # the digits across a page in small type, and half its height
 
 
 def _token(match: re.Match[str]) -> str:

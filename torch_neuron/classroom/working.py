@@ -149,7 +149,7 @@ class Working:
         if self.job.rule.name == "delta":
             y, t = terms["y"][1], terms["t"][1]
             slope = self.neuron.gain * self.job.activation.slope(torch.tensor(y)).item()
-            miss = (y - t) if delta else round(y - t, 12)
+            miss = y - t
             yield line(by_y, "-({t} - {y})", terms, miss)
             yield line(y_by_net, self.slope(), terms, slope)
             terms |= {"a": (by_y, miss), "b": (y_by_net, slope)}
