@@ -54,7 +54,7 @@ for i, (rule, name) in enumerate(PAIRS):
         types |= dict(rows="*i32", stream="*i64", end_totals="*fp64", end_updates="*i32")
         target = GPUTarget("cuda", architecture, 32)
         source = triton.compiler.ASTSource(kernel, types)
-        binaries.add(triton.compile(source, target, dict(num_warps=variant.warps)).asm["cubin"])
+        binaries.add(triton.compile(source, target, variant.options).asm["cubin"])
 print(len(binaries) == 2 * len(PAIRS))
 """
 

@@ -1,6 +1,6 @@
 """Runs the CUDA tests and timings from a bare checkout: `python -m experiments.benchmarks.cuda`.
 
-It needs torch, Triton, numba, SciPy, TensorBoard, Typer, pytest and Hypothesis, and downloads nothing.
+It uses the packages that the machine already has, and downloads nothing.
 """
 
 import os

@@ -130,7 +130,9 @@ def forward(rows: int, columns: int, activation: str) -> Case:
 
     def repeated(model: Any, after: Any = None) -> Any:
         with torch.no_grad():
-            return [after(model(x)) if after else model(x) for _ in range(calls)][0].numpy()
+            for _ in range(calls):
+                y = after(model(x)) if after else model(x)
+        return y.numpy()
 
     def alike(ours: Any, theirs: Any) -> None:
         assert np.isclose(ours, theirs).mean() > 0.9999  # all but the ties

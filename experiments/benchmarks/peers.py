@@ -7,7 +7,7 @@ import torch
 
 
 def jax_delta_rule(x: Any, t: Any, lr: Any, momentum: Any, epochs: int, seeds: Any = None) -> Any:
-    """A compiled `vmap` over `scan` from zero weights; with `seeds`, each trial has its own order."""
+    """A compiled `vmap` over `scan` from zero weights. `seeds` give each trial its own order."""
     import jax
     import jax.numpy as jnp
 

@@ -36,8 +36,8 @@ class Variant(NamedTuple):
         return cls(neurons, columns, weighted, job.batch_size > 1, job.average, job.history)
 
     @property
-    def warps(self) -> int:
-        return max(1, self.columns // 512)
+    def options(self) -> dict[str, Any]:
+        return {"num_warps": max(1, self.columns // 512), "enable_fp_fusion": True}
 
 
 def objection(job: Job) -> str | None:
@@ -55,6 +55,7 @@ def objection(job: Job) -> str | None:
 def build(maths: Maths, variant: Variant) -> Any:
     constant = triton.language.constexpr
     namespace = vars(kernel) | {name.upper(): constant(v) for name, v in variant._asdict().items()}
+    namespace["Tensor"] = namespace["Any"] = constant(None)  # Triton looks annotations up
     formulas.rebind(formulas.functions_of(kernel), namespace, triton.jit)
     formulas.bind(maths, namespace, triton.jit, constant)
     # Triton would compile again for each size that is 1 or a multiple of 16.
@@ -93,7 +94,7 @@ class TritonEngine(TorchEngine):
                 x, *labels, rows.contiguous(), stream, rates, bands, self.constants,
                 *start, end, end_memory, totals, updates, seen,
                 len(trials), job.outputs, x.shape[1], n, epochs, job.batch_size,
-                epochs * n, n * job.shuffle, num_warps=self.variant.warps,
+                epochs * n, n * job.shuffle, **self.variant.options,
             )  # fmt: skip
 
         if job.history:

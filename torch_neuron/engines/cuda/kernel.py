@@ -63,13 +63,16 @@ def train(
     order = rows + tl.load(stream + trial) * stream_stride
     pull = tl.zeros((NEURONS, COLUMNS), w.dtype)
 
-    for _ in range(epochs):
+    # `while`, because Triton 3.6's interpreter cannot make a `range` under NumPy 2.4.
+    epoch = 0
+    while epoch < epochs:
         total, updates = tl.zeros((NEURONS, COLUMNS), tl.float64), tl.zeros((NEURONS,), tl.int32)
         i = tl.load(order).to(tl.int64)
         following = tl.load(order + tl.minimum(1, n - 1)).to(tl.int64)
         row = tl.load(x + i[:, None] * d + column, mask=column < d, other=0)
         t = tl.load(targets + i * outputs + out) if SUPERVISED else band
-        for k in range(n):
+        k = 0
+        while k < n:
             # The next row and the number of the one after it load while this one is worked on.
             next_row = tl.load(x + following[:, None] * d + column, mask=column < d, other=0)
             next_t = tl.load(targets + following * outputs + out) if SUPERVISED else band
@@ -99,12 +102,14 @@ def train(
                 if AVERAGE:
                     total += w.to(tl.float64)
             i, following, row, t = following, later, next_row, next_t
+            k += 1
 
         tl.store(end_weights + cell, w, mask=used)
         tl.store(end_memory + cell, tl.where(momentum > 0, change, 0.0), mask=used)
         tl.store(end_updates + neuron, updates, mask=real)
         if AVERAGE:
             tl.store(end_totals + cell, total, mask=used)
+        epoch += 1
         cell += neurons * (d + 1)
         order += epoch_stride
         end_updates += neurons

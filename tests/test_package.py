@@ -1,0 +1,52 @@
+"""The package as a whole: its layers, its start-up and its wheel."""
+
+import re
+import zipfile
+
+import pytest
+
+import torch_neuron
+from tests.common import ROOT, output_of, python
+
+LAYERS = "checks tensors activations rules settings neuron engines training estimator tables classroom plots cli __main__"
+
+
+@pytest.mark.parametrize("layer", LAYERS.split())
+def test_imports_run_one_way(layer):
+    allowed = LAYERS.split()[: LAYERS.split().index(layer) + 1]
+    files = [*ROOT.glob(f"torch_neuron/{layer}.py"), *ROOT.glob(f"torch_neuron/{layer}/**/*.py")]
+    assert files
+    for file in files:
+        lines = r"^ *(?:from|import) torch_neuron(?:\.| import )(\w+)"
+        imported = set(re.findall(lines, file.read_text("utf-8"), re.M)) - {"__version__"}
+        assert imported <= set(allowed), file
+
+
+def test_every_public_name_loads():
+    assert all(getattr(torch_neuron, name) for name in dir(torch_neuron))
+    assert not hasattr(torch_neuron, "Perceptron")
+
+
+def test_help_loads_no_heavy_library():
+    code = """
+import atexit, sys
+atexit.register(lambda: print(sorted({"torch", "numpy", "polars"} & set(sys.modules))))
+from torch_neuron.cli import main
+sys.argv[1:] = ["train", "--help"]
+main()
+"""
+    assert output_of(code).endswith("[]")
+
+
+def test_the_demo_runs_from_the_wheel_alone(tmp_path):
+    assert (
+        python("-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=ROOT).returncode == 0
+    )
+    (wheel,) = tmp_path.glob("torch_perceptron-*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall(tmp_path / "site")
+    done = python(
+        "-m", "torch_neuron", "demo", cwd=tmp_path, env={"PYTHONPATH": str(tmp_path / "site")}
+    )
+    assert done.returncode == 0 and "2.005058" in done.stdout
+    assert list(tmp_path.glob("runs/**/events.*"))
