@@ -160,6 +160,11 @@ def test_rows_that_balance_only_to_rounding_are_no_proof():
     assert separability(x, t).separable is not False
 
 
+def test_dependent_columns_of_opposite_extremes_overflow_nothing():
+    x = np.random.default_rng(0).normal(size=(30, 1)) * [1e-300, 3e298, 7e-300]
+    assert_proved(separability(x, t := np.arange(30) % 2), x, t)
+
+
 def test_equal_rows_are_the_whole_proof():
     x, t = planted(0, 300, 6)
     x[250], t[250] = x[7], not t[7]

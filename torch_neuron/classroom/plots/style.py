@@ -18,7 +18,7 @@ LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 def canvas(columns: int = 1, rows: int = 1, size: tuple[float, float] | None = None) -> list[Axes]:
     """The axes of a new figure, row by row, without pyplot. `size` is one panel's, in inches."""
     width, height = size or (WIDTH, HEIGHT)
-    figure = Figure((width * columns, height * rows), layout="constrained")
+    figure = Figure((width * columns, height * rows), layout="compressed")
     return list(figure.subplots(rows, columns, squeeze=False).flat)
 
 

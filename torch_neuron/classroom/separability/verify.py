@@ -63,9 +63,8 @@ class Points:
             free, tied = order[:rank], order[rank:]
             sums = solve_triangular(triangle[:rank, :rank], triangle[:rank, rank:])
             columns = [plain[:, free]]
-            for j, weights in zip(
-                tied, np.nan_to_num(sums * unit[tied] / unit[free, None]).T, strict=True
-            ):
+            sums = np.nan_to_num(sums * unit[tied] / unit[free, None]).clip(-1e200, 1e200)
+            for j, weights in zip(tied, sums.T, strict=True):
                 # Short weights may leave nothing at all, as those of a category's columns do.
                 used = np.flatnonzero(short := weights.round(8))
                 if (exact[:, free[used]] @ _decimals(short[used]) != exact[:, j]).any():
