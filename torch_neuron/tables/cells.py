@@ -161,11 +161,12 @@ def key(word: str) -> str:
     """What two spellings of one category share: 1.0 and 1, or Male and male; not 007 and 7."""
     if not re.match(PADDED, word) and (number := _number_key(word)):
         return number
+    word = unicodedata.normalize("NFC", word)
     # Case tells short codes apart, such as Aa and aa, but not words.
     worded = len(word) > 3 or word.lower() in ("yes", "no")
     if worded and (word.islower() or word.isupper() or word.istitle() or word[1:].islower()):
         return folded(word)
-    return unicodedata.normalize("NFC", word)
+    return word
 
 
 def _number_key(word: str) -> str:
@@ -182,7 +183,8 @@ def levels_of(cells: pl.Series) -> dict[str, int]:
         groups.setdefault(key(spelling(value)), []).append((count, spelling(value)))
     numeric = all(PLAIN.fullmatch(name) for name in groups)
     order = sorted(
-        groups, key=lambda name: (Decimal(name.replace(",", ".") if numeric else 0), name)
+        groups,
+        key=lambda name: (Decimal(name.replace(",", ".") if numeric else 0), folded(name), name),
     )
     return {max(groups[name])[1]: sum(count for count, _ in groups[name]) for name in order}
 

@@ -36,9 +36,6 @@ def read_delimited(
     reader = _Reader(source, data, layout, missing, likely, _numeric(layout, missing) - as_text)
     frame, lines, empty = reader.read()
     notes, columns = list(layout.notes), frame.get_columns()
-    del frame
-    for j, column in enumerate(columns):  # one at a time, so that the table is never there twice
-        columns[j] = column.rechunk()
     if empty:
         notes.append(f"Skipped {counted(len(empty), 'empty row')} (line {some(empty)}).")
     # A separator at the end of each line makes a last column with neither name nor values.

@@ -46,6 +46,9 @@ def read_table(
         table = read_libsvm(str(data), content)
     else:
         table = read_delimited(str(data), content, reading, known or Known(), spelled)
+        del content
+        for j, column in enumerate(table.columns):  # singly, so the table is never there twice
+            table.columns[j] = column.rechunk()
     if not len(table):
         raise ValueError(f"{table.source} has no rows of data")
     return table
