@@ -104,10 +104,11 @@ def test_whole_runs_and_their_records_agree(pair, rows, inputs, outputs, weighte
 @pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
 @pytest.mark.parametrize("momentum", [0, 0.5])
 def test_epochs_cut_into_several_calls_agree(layout, momentum, monkeypatch):
-    from torch_neuron.engines.cpu import engine
+    from torch_neuron.engines.cpu import engine, scoring
 
-    monkeypatch.setattr(engine, "CALL", 4000)
-    monkeypatch.setattr(engine, "SHARE", 100)
+    for module in (engine, scoring):
+        monkeypatch.setattr(module, "CALL", 4000)
+        monkeypatch.setattr(module, "SHARE", 100)
     neuron, x, t = problem("sigmoid", 150, outputs=3)
     settings = {"rule": "logistic", "keep": "average", "batch_size": 4, "weight_decay": 0.1}
     result = compare(neuron, layout(x), t, epochs=2, momentum=momentum, **settings)

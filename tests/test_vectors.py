@@ -26,7 +26,7 @@ def test_they_are_good_to_a_few_units_in_the_last_place(real):
     )
     a = np.concatenate([sizes, -sizes]).astype(real)
     results = np.empty((3, len(a)), real)
-    build(evaluate, None, real, 8)(a, results)
+    build(evaluate, None, real, WIDTH=8)(a, results)
     exact, info = torch.tensor(a).double(), np.finfo(real)
     expected = [exact.sigmoid(), exact.tanh(), torch.nn.functional.logsigmoid(exact)]
     np.testing.assert_allclose(

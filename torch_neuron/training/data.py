@@ -64,7 +64,7 @@ def _radius(x: Any, real: Any, name: str) -> float:
     if isinstance(x, Tensor):
         radius = float(torch.linalg.vector_norm(x, dim=1).max())
     elif x.size > BLOCK:
-        from torch_neuron.engines.cpu.engine import largest_norm
+        from torch_neuron.engines.cpu.scoring import largest_norm
 
         radius = largest_norm(x, real)
     return radius if math.isfinite(radius) else _careful_radius(x, real, name)

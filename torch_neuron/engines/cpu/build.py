@@ -44,17 +44,20 @@ def _entry(function: Any, namespace: dict[str, Any], variant: object) -> Any:
 
 
 @cache
-def build(function: Any, maths: Maths | None, real: type[np.floating[Any]], width: int) -> Any:
-    """`function` compiled, with the names that its module marks as bound for each build."""
+def build(function: Any, maths: Maths | None, real: Any, **constants: Any) -> Any:
+    """`function` compiled, with values for the names that its module marks as bound for each build.
+
+    A feature that the constants switch off leaves no trace in the loop.
+    """
     module, lane = sys.modules[function.__module__], numba.from_dtype(np.dtype(real))
-    namespace = {**vars(elementary), **vars(dense), **vars(module)}
-    namespace.update(wide=simd.zeros(lane, width), single=simd.zeros(lane, 1), WIDTH=width)
+    namespace = {**vars(elementary), **vars(dense), **vars(module), **constants}
+    namespace.update(wide=simd.zeros(lane, namespace["WIDTH"]), single=simd.zeros(lane, 1))
     namespace.update(DOUBLE=real is np.float64, TINY=float(np.finfo(real).tiny) * 2**20)
     for each in (elementary, dense, module):
         formulas.rebind(formulas.functions_of(each), namespace, _helper)
     if maths is not None:
         formulas.bind(maths, namespace, _helper)
-    return _entry(function, namespace, (maths, real, width))
+    return _entry(function, namespace, (maths, real, constants))
 
 
 @cache

@@ -1,34 +1,43 @@
-"""The loop for dense rows: one trial at a time, with a row's columns in the vector lanes."""
+"""What the loops for dense rows share: the update, and the weights' place in scratch memory.
+
+A row's columns lie in the vector lanes. Scratch arrays are (outputs, padded columns + WIDTH), with
+the bias after the padding.
+"""
 
 from typing import Any
 
-from torch_neuron.engines.cpu.simd import (
-    add_to,
-    fill,
-    load,
-    load_row,
-    prefetch,
-    store,
-    total,
-    where,
-)
-from torch_neuron.engines.formulas import respond
+from torch_neuron.engines.cpu.simd import add_to, load, load_part, store, total, where
 
-# Bound for each build: zero vectors of full width and of one lane, and the full width.
-wide: Any = None
-single: Any = None
+# Bound for each build.
+wide: Any = None  # gives a zero vector of WIDTH lanes
+single: Any = None  # and of one lane
 WIDTH = 8
+PADDED = 0  # a short row's length in whole vectors, so that its loops unroll; 0 for a long row
+COASTS = DECAYS = AVERAGE = False  # the job has momentum, weight decay, keep="average"
 TINY = 0.0  # a change this small is on its way to the subnormal numbers, which are slow
 
 
-def move(w: Any, change: Any, at: Any, pull: Any, shrink: Any, momentum: Any, coasts: bool) -> Any:
-    """The update of the weights at `at`, from lr·δ·x (`pull`) and lr·weight_decay (`shrink`)."""
-    before = load(pull, w, at)
-    step = pull - shrink * before
-    if coasts:
-        step = step + momentum * load(pull, change, at)
+def padded_length(x: Any) -> int:
+    return PADDED or (x.shape[1] + WIDTH - 1) // WIDTH * WIDTH
+
+
+def cells(x: Any, i: int, j: int, length: int) -> Any:
+    """Row i from column j. Only the last vector of its padded length needs a mask."""
+    return load(wide(), x, (i, j)) if j + WIDTH < length else load_part(wide(), x, (i, j))
+
+
+def move(w: Any, change: Any, at: Any, delta: Any, lr_x: Any, shrink: Any, momentum: Any) -> Any:
+    """Update the weights at `at` by dw = delta·lr_x − shrink·w. `lr_x` is a vector."""
+    before = load(lr_x, w, at)
+    if COASTS:
+        drift = momentum * load(lr_x, change, at)
+        step = delta * lr_x + (drift - shrink * before if DECAYS else drift)
         store(change, at, step)
-    after = before + step
+        after = before + step
+    elif DECAYS:
+        after = before + (delta * lr_x - shrink * before)
+    else:
+        after = before + delta * lr_x
     store(w, at, after)
     return after
 
@@ -41,111 +50,42 @@ def hush(change: Any) -> None:
             store(change, (a, j), where(abs(value) < TINY, 0.0, value))
 
 
-def train_dense(x: Any, task: Any, start: Any, end: Any, seen: Any, scratch: Any) -> None:
-    """Outputs `task.first` to `task.last` of every trial, through every epoch of `task.rows`.
+def add_weights(sums: Any, w: Any, o: int, bias: int) -> None:
+    for j in range(0, bias, WIDTH):
+        add_to(sums, (o, j), load(wide(), w, (o, j)))
+    sums[o, bias] += w[o, bias]
 
-    The scratch arrays are (outputs, padded columns + WIDTH), with the bias after the padding.
-    """
-    w, change, sums, pulls = scratch
-    t, importance, rows, batch = task.targets, task.importance, task.rows, task.batch_size
-    d, n, outputs, bias = x.shape[1], rows.shape[2], task.last - task.first, w.shape[1] - WIDTH
-    line = 64 // x.itemsize
-    ahead, reach = max(2, min(16, 64 * line // d)), min(d, task.lookahead * line)
-    average, record, weighted = end.totals.size > 0, seen.z.size > 0, importance.size > 0
 
-    for trial in range(len(task.stream)):
-        stream = task.stream[trial]
-        lr, bias_lr, momentum = task.rates[0, trial], task.rates[1, trial], task.rates[2, trial]
-        shrink, coasts = lr * task.rates[3, trial], task.learn and momentum != 0
-        drifts = coasts or shrink != 0  # the weights move even where δ is 0
-        for o in range(outputs):
-            for j in range(d + 1):
-                w[o, j if j < d else bias] = start.weights[trial, task.first + o, j]
-                if coasts:
-                    change[o, j if j < d else bias] = start.memory[trial, task.first + o, j]
+def fetch(scratch: Any, state: Any, trial: int, first: int) -> None:
+    """Copy a trial's outputs from `first` on into scratch memory."""
+    d = state.shape[2] - 1
+    for o in range(len(scratch)):
+        for j in range(d):
+            scratch[o, j] = state[trial, first + o, j]
+        scratch[o, -WIDTH] = state[trial, first + o, d]
 
-        for epoch in range(rows.shape[1]):
-            updates = held = 0
-            for k in range(n):
-                i = rows[stream, epoch, k]
-                if reach and k + ahead < n:
-                    soon = rows[stream, epoch, k + ahead]
-                    prefetch(t, (soon, task.first))
-                    for j in range(0, reach + line - 1, line):
-                        prefetch(x, (soon, min(j, d - 1)))
-                held += 1
-                closes = held == batch or k == n - 1
-                weight = fill(single(), importance[i]) if weighted else fill(single(), 1)
 
-                for o in range(outputs):
-                    out = task.first + o
-                    net = wide()
-                    for j in range(0, d, WIDTH):
-                        net += load(net, w, (o, j)) * load_row(net, x, (i, j))
-                    z = fill(single(), total(net)) + w[o, bias] - task.threshold
-                    target = fill(z, t[i, out] if t.size else 0)
-                    if record:
-                        store(seen.z, (epoch, trial, out, k), z)
-                        store(seen.t, (epoch, out, k), target)
-                        if weighted:
-                            store(seen.importance, (epoch, k), weight)
-                    if not task.learn:
-                        continue
-                    band = fill(z, task.band[trial, out])
-                    delta = respond(z, target, task.gain, band, task.margin)[2] * weight
-                    g = total(delta)
-
-                    if batch > 1:
-                        if g != 0:
-                            updates += 1
-                            for j in range(0, d, WIDTH):
-                                add_to(pulls, (o, j), g * load_row(net, x, (i, j)))
-                            add_to(pulls, (o, bias), delta)
-                        if not closes:
-                            continue
-                        for j in range(0, d, WIDTH):
-                            pull = load(net, pulls, (o, j)) * (lr / held)
-                            move(w, change, (o, j), pull, shrink, momentum, coasts)
-                            store(pulls, (o, j), wide())
-                        pull1 = load(z, pulls, (o, bias)) * (bias_lr / held)
-                        move(w, change, (o, bias), pull1, 0, momentum, coasts)
-                        pulls[o, bias] = 0
-                    elif drifts or g != 0:
-                        updates += g != 0
-                        for j in range(0, d, WIDTH):
-                            pull = (lr * g) * load_row(net, x, (i, j))
-                            move(w, change, (o, j), pull, shrink, momentum, coasts)
-                        move(w, change, (o, bias), bias_lr * delta, 0, momentum, coasts)
-                    if average:
-                        for j in range(0, d, WIDTH):
-                            add_to(sums, (o, j), load(net, w, (o, j)))
-                        sums[o, bias] += w[o, bias]
-                if closes:
-                    held = 0
-                if coasts and (k & 63 == 63 or k == n - 1):
-                    hush(change)
-
-            if task.learn:
-                end.updates[epoch, trial, task.first] += updates
-                for o in range(outputs):
-                    for j in range(d + 1):
-                        at, source = (epoch, trial, task.first + o, j), j if j < d else bias
-                        end.weights[at] = w[o, source]
-                        if coasts:
-                            end.memory[at] = change[o, source]
-                        if average:
-                            end.totals[at] += sums[o, source]
-                            sums[o, source] = 0
+def deliver(scratch: Any, end: Any, epoch: int, trial: int, first: int) -> None:
+    w, change, sums = scratch[:3]
+    d = end.weights.shape[3] - 1
+    for o in range(len(w)):
+        for j in range(d + 1):
+            at, source = (epoch, trial, first + o, j), (o, j if j < d else w.shape[1] - WIDTH)
+            end.weights[at] = w[source]
+            if COASTS:
+                end.memory[at] = change[source]
+            if AVERAGE:
+                end.totals[at] += sums[source]
+                sums[source] = 0
 
 
 def largest_square(x: Any, first: int, last: int) -> Any:
     """The largest ‖x‖² of these rows, or NaN if one is."""
-    most = total(single())
+    most = spoilt = total(single())
     for i in range(first, last):
         squares = wide()
-        for j in range(0, x.shape[1], WIDTH):
-            part = load_row(squares, x, (i, j))
+        for j in range(0, padded_length(x), WIDTH):
+            part = cells(x, i, j, padded_length(x))
             squares += part * part
-        square = total(squares)
-        most = square if square > most or square != square else most
-    return most
+        most, spoilt = max(most, total(squares)), spoilt + 0 * total(squares)
+    return most + spoilt

@@ -14,9 +14,14 @@ def ones_like(a: Any) -> Any:
     return fill(a, 1)
 
 
+def at_least(a: Any) -> Any:
+    """`a`, raised to where its exp first comes out as 0."""
+    lowest = fill(a, -709.0 if DOUBLE else -88.0)
+    return where(a < lowest, lowest, a)
+
+
 def split_exp(a: Any) -> tuple[Any, Any]:
-    """(s, p) with exp(a) = s·(1 + p), for a ≤ 0: s is a power of two and p is small."""
-    a = where(a < (-709.0 if DOUBLE else -88.0), -709.0 if DOUBLE else -88.0, a)  # there s is 0
+    """(s, p) with exp(a) = s·(1 + p), for a in range: s is a power of two and p is small."""
     # Adding 1.5·2^mantissa rounds to a whole number, which then sits in the low bits.
     rounder = 1.5 * 2.0**52 + 1023 if DOUBLE else 1.5 * 2.0**23 + 127
     shifted = a * 1.4426950408889634 + rounder
@@ -36,19 +41,19 @@ def split_exp(a: Any) -> tuple[Any, Any]:
 
 
 def sigmoid(a: Any) -> Any:
-    s, p = split_exp(-abs(a))
-    e = s + s * p
-    return where(a < 0, e, 1.0) / (1 + e)
+    lowest = fill(a, -708.0 if DOUBLE else -87.0)  # below it, the result would be subnormal
+    s, p = split_exp(at_least(where(-a > -lowest, -lowest, -a)))
+    return where(a < lowest, 0.0, ones_like(a)) / (s * p + (s + 1))
 
 
 def tanh(a: Any) -> Any:
-    s, p = split_exp(-2 * abs(a))
+    s, p = split_exp(at_least(-2 * abs(a)))
     m = (s - 1) + s * p  # exp − 1, without cancellation near 0
     return where(a < 0, m, -m) / (2 + m)
 
 
 def logsigmoid(a: Any) -> Any:
-    s, p = split_exp(-abs(a))
+    s, p = split_exp(at_least(-abs(a)))
     e = s + s * p
     u = e / (2 + e)  # log(1 + e) = 2·atanh(u), and u ≤ 1/3
     u2, series = u * u, fill(a, 0)

@@ -2,23 +2,26 @@
 
 from typing import Any
 
+from numba import uint32
+
 from torch_neuron.engines.cpu.dense import hush, move
-from torch_neuron.engines.cpu.simd import add_to, fill, load, load_row, store, where
+from torch_neuron.engines.cpu.simd import add_to, fill, load, load_part, store, where
 from torch_neuron.engines.formulas import respond
 
-wide: Any = None  # bound for each build
+# Bound for each build, as in `dense`.
+wide: Any = None
 WIDTH = 8
+COASTS = AVERAGE = WEIGHTED = SUPERVISED = False
 
 
 def train_lanes(x: Any, task: Any, start: Any, end: Any, seen: Any, scratch: Any) -> None:
-    """Like `train_dense`, in tiles of up to WIDTH neighbouring trials that share a row order.
+    """Like `train_online`, in tiles of up to WIDTH neighbouring trials that share a row order.
 
     The scratch arrays are (columns + 1, WIDTH). Spare lanes compute numbers that nobody reads.
     """
     w, change, sums, spare = scratch
     t, importance, rows = task.targets, task.importance, task.rows
     d, n, trials = x.shape[1], rows.shape[2], len(task.stream)
-    average, weighted, coasts = end.totals.size > 0, importance.size > 0, task.coasts
 
     first = 0
     while first < trials:
@@ -26,11 +29,11 @@ def train_lanes(x: Any, task: Any, start: Any, end: Any, seen: Any, scratch: Any
         while count < WIDTH and first + count < trials and task.stream[first + count] == stream:
             count += 1
         lr, bias_lr = (
-            load_row(wide(), task.rates, (0, first)),
-            load_row(wide(), task.rates, (1, first)),
+            load_part(wide(), task.rates, (0, first)),
+            load_part(wide(), task.rates, (1, first)),
         )
-        momentum = load_row(lr, task.rates, (2, first))
-        shrink = lr * load_row(lr, task.rates, (3, first))
+        momentum = load_part(lr, task.rates, (2, first))
+        shrink = lr * load_part(lr, task.rates, (3, first))
 
         for out in range(task.first, task.last):
             for lane in range(WIDTH):
@@ -42,31 +45,29 @@ def train_lanes(x: Any, task: Any, start: Any, end: Any, seen: Any, scratch: Any
             band = load(lr, spare, (0, 0))
 
             for epoch in range(rows.shape[1]):
-                updates, net, i = wide(), wide(), rows[stream, epoch, 0]
+                order = rows[stream, epoch]
+                updates, net, i = wide(), wide(), uint32(order[0])
                 for j in range(d):
                     net += load(net, w, (j, 0)) * x[i, j]
                 for k in range(n):
                     z = net + load(net, w, (d, 0)) - task.threshold
-                    target = fill(z, t[i, out] if t.size else 0)
+                    target = fill(z, t[i, out] if SUPERVISED else 0)
                     delta = respond(z, target, task.gain, band, task.margin)[2]
-                    if weighted:
+                    if WEIGHTED:
                         delta *= importance[i]
                     updates = where(delta != 0, 1.0, updates)
                     # The next row's net is summed while the new weights are still in registers.
-                    following, net, rate = (
-                        rows[stream, epoch, min(k + 1, n - 1)],
-                        wide(),
-                        lr * delta,
-                    )
+                    following, net = uint32(order[uint32(min(k + 1, n - 1))]), wide()
+                    rate = lr * delta
                     for j in range(d):
-                        new = move(w, change, (j, 0), rate * x[i, j], shrink, momentum, coasts)
+                        new = move(w, change, (j, 0), x[i, j], rate, shrink, momentum)
                         net += new * x[following, j]
-                    move(w, change, (d, 0), bias_lr * delta, 0, momentum, coasts)
+                    move(w, change, (d, 0), delta, bias_lr, 0, momentum)
                     i = following
-                    if average:
+                    if AVERAGE:
                         for j in range(d + 1):
                             add_to(sums, (j, 0), load(net, w, (j, 0)))
-                    if coasts and (k & 63 == 63 or k == n - 1):
+                    if COASTS and (k & 63 == 63 or k == n - 1):
                         hush(change)
 
                 store(spare, (0, 0), updates)
@@ -75,17 +76,17 @@ def train_lanes(x: Any, task: Any, start: Any, end: Any, seen: Any, scratch: Any
                     for j in range(d + 1):
                         at = epoch, first + lane, out, j
                         end.weights[at] = w[j, lane]
-                        if coasts:
+                        if COASTS:
                             end.memory[at] = change[j, lane]
-                        if average:
+                        if AVERAGE:
                             end.totals[at] += sums[j, lane]
-                if average:
+                if AVERAGE:
                     for j in range(d + 1):
                         store(sums, (j, 0), wide())
         first += count
 
 
-def sum_columns(columns: Any, weights: Any, threshold: float, z: Any) -> None:
+def score_columns(columns: Any, weights: Any, threshold: float, z: Any) -> None:
     """z (1, states, out, rows) from transposed inputs (in, rows), with the rows in the lanes.
 
     The rows are padded to whole vectors. Transposing pays once many states share the inputs.

@@ -45,10 +45,10 @@ def _spread(context: Any, builder: Any, value: Any, kind: Any, vector: Vector) -
     return _splat(builder, context.cast(builder, value, kind, vector.dtype), vector.width)
 
 
-def _call(builder: Any, name: str, vector: Any, result: Any, *args: Any, suffix: str = "") -> Any:
+def _call(builder: Any, name: str, vector: Any, *args: Any, suffix: str = "") -> Any:
     """Call LLVM's intrinsic `name` for this vector type."""
     name = f"llvm.{name}.v{vector.count}{vector.element.intrinsic_name}{suffix}"
-    kind = ir.FunctionType(result, [arg.type for arg in args])
+    kind = ir.FunctionType(vector, [arg.type for arg in args])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
 
 
@@ -88,7 +88,7 @@ for _name, _code in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "ne": "!="}.i
 _operator(operator.and_, 2, lambda builder, a, b: builder.and_(a, b))
 _operator(operator.xor, 2, lambda builder, a, b: builder.xor(a, b))
 _operator(operator.neg, 1, lambda builder, a: builder.fneg(a))
-_operator(abs, 1, lambda builder, a: _call(builder, "fabs", a.type, a.type, a))
+_operator(abs, 1, lambda builder, a: _call(builder, "fabs", a.type, a))
 
 
 def zeros(dtype: Any, width: int) -> Any:
@@ -101,6 +101,30 @@ def zeros(dtype: Any, width: int) -> Any:
 def fill(_: Any, like: Any, value: Any) -> Any:
     """A vector like `like` with `value` in every lane."""
     return like(like, value), lambda c, builder, _, args: _spread(c, builder, args[1], value, like)
+
+
+@intrinsic
+def quad(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+    """Four numbers of one type as a vector."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = context.get_constant_null(signature.return_type)
+        for at, value in enumerate(args):
+            vector = builder.insert_element(vector, value, I32(at))
+        return vector
+
+    return Vector(a, 4)(a, a, a, a), emit
+
+
+@intrinsic
+def lane(_: Any, vector: Any, at: Any) -> Any:
+    return vector.dtype(vector, at), lambda _, builder, __, args: builder.extract_element(*args)
+
+
+@intrinsic
+def lane_numbers(_: Any, like: Any) -> Any:
+    """0, 1, 2, … in a vector like `like`."""
+    return like(like), lambda context, *_: context.get_value_type(like)(list(range(like.width)))
 
 
 @intrinsic
@@ -169,35 +193,23 @@ def _convert(builder: Any, value: Any, source: Any, lane: Any) -> Any:
 def _loader(like: Any, kind: Any, index: Any, ragged: bool) -> Any:
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
         array, start, address = _place(context, builder, kind, args[1], index, args[2])
-        width, stored = like.width, ir.VectorType(context.get_data_type(kind.dtype), like.width)
-        lane = context.get_value_type(like.dtype)
+        width, lanes = like.width, list(range(like.width))
+        stored = ir.VectorType(context.get_data_type(kind.dtype), width)
         vector = builder.bitcast(address, stored.as_pointer())
-        if not ragged:
-            return _convert(builder, builder.load(vector, align=1), kind.dtype, lane)
         left = builder.sub(builder.extract_value(array.shape, kind.ndim - 1), start)
-        lanes, narrow = list(range(width)), builder.trunc(left, I32)
-        mask = builder.icmp_signed(
-            "<", ir.VectorType(I32, width)(lanes), _splat(builder, narrow, width)
-        )
-        rest = I32(1), mask, stored(None)
+        left = _splat(builder, builder.trunc(left, I32), width)
+        masked = I32(1), builder.icmp_signed("<", left.type(lanes), left), stored(None)
         if kind.layout != "C":
             stride = _splat(builder, builder.extract_value(array.strides, kind.ndim - 1), width)
             base = _splat(builder, builder.ptrtoint(address, I64), width)
-            places = builder.add(base, builder.mul(ir.VectorType(I64, width)(lanes), stride))
+            places = builder.add(base, builder.mul(stride.type(lanes), stride))
             places = builder.inttoptr(places, ir.VectorType(address.type, width))
-            value = _call(
-                builder, "masked.gather", stored, stored, places, *rest, suffix=f".v{width}p0"
-            )
-            return _convert(builder, value, kind.dtype, lane)
-        slot = cgutils.alloca_once(builder, stored)
-        with builder.if_else(builder.icmp_signed(">=", left, I64(width))) as (whole, part):
-            with whole:
-                builder.store(builder.load(vector, align=1), slot)
-            with part:
-                builder.store(
-                    _call(builder, "masked.load", stored, stored, vector, *rest, suffix=".p0"), slot
-                )
-        return _convert(builder, builder.load(slot), kind.dtype, lane)
+            value = _call(builder, "masked.gather", stored, places, *masked, suffix=f".v{width}p0")
+        elif ragged:
+            value = _call(builder, "masked.load", stored, vector, *masked, suffix=".p0")
+        else:
+            value = builder.load(vector, align=1)
+        return _convert(builder, value, kind.dtype, context.get_value_type(like.dtype))
 
     return like(like, kind, index), emit
 
@@ -209,8 +221,8 @@ def load(_: Any, like: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
-def load_row(_: Any, like: Any, array: Any, index: Any) -> Any:
-    """`load` for an array of any strides, with zeros past the end of its last axis."""
+def load_part(_: Any, like: Any, array: Any, index: Any) -> Any:
+    """`load`, with zeros past the end of the array's last axis."""
     return _loader(like, array, index, ragged=True)
 
 

@@ -9,15 +9,16 @@ Decay, momentum and averaging touch every weight at every step, so they are appl
 
 from typing import Any
 
-from numba import uintp
+from numba import uint32, uintp
 
-from torch_neuron.engines.cpu.simd import fill, load_row, prefetch, store, total
+from torch_neuron.engines.cpu.simd import fill, load_part, prefetch, store, total
 from torch_neuron.engines.formulas import respond
 
 # Bound for each build.
 wide: Any = None
 single: Any = None
 WIDTH = 8
+COASTS = DECAYS = AVERAGE = WEIGHTED = HISTORY = SUPERVISED = False
 
 
 def tabulate(powers: Any, shrink: float, momentum: float) -> None:
@@ -43,128 +44,135 @@ def catch_up(w: Any, lazy: Any, powers: Any, j: Any, step: int) -> None:
 
 def rescale(w: Any, lazy: Any, scale: float, scales: float) -> None:
     for j in range(len(w)):
-        lazy[j, 1] += scales * w[j]
+        if AVERAGE:
+            lazy[j, 1] += scales * w[j]
         w[j] *= scale
 
 
+def dot(x: Any, i: int, w: Any, coming: int) -> Any:
+    """w·x for row i, while row `coming` is prefetched."""
+    values, columns, starts = x
+    p, high, soon = uintp(starts[i]), uintp(starts[i + 1]), uintp(starts[coming])
+    a = b = total(single())  # two sums, so that neither waits for the other
+    while p + uintp(8) <= high:
+        prefetch(values, (soon,))
+        prefetch(columns, (soon,))
+        for q in range(0, 8, 2):
+            a += w[uint32(columns[p + uintp(q)])] * values[p + uintp(q)]
+            b += w[uint32(columns[p + uintp(q + 1)])] * values[p + uintp(q + 1)]
+        p, soon = p + uintp(8), soon + uintp(8)
+    for more in (uintp(0), uintp(8)):
+        prefetch(values, (soon + more,))
+        prefetch(columns, (soon + more,))
+    for rest in range(p, high):
+        a += w[uint32(columns[rest])] * values[rest]
+    return a + b
+
+
 def train_sparse(x: Any, task: Any, start: Any, end: Any, seen: Any, scratch: Any) -> None:
-    """Like `train_dense`, for x = (values, columns, row starts), one output after another."""
+    """Like `train_online`, for x = (values, columns, row starts), one output after another."""
     values, columns, starts = x
     w, lazy, powers, deltas = scratch
-    t, importance, rows, d = task.targets, task.importance, task.rows, len(w)
-    n, average = rows.shape[2], end.totals.size > 0
+    t, n, d = task.targets, task.rows.shape[2], len(w)
 
     for neuron in range(len(task.stream) * (task.last - task.first)):
         trial, out = divmod(neuron, task.last - task.first)
-        stream, out = task.stream[trial], out + task.first
+        out += task.first
         lr, bias_lr, momentum = task.rates[0, trial], task.rates[1, trial], task.rates[2, trial]
-        shrink, coasts = 1.0 * lr * task.rates[3, trial], task.learn and momentum != 0
-        b, b_change = 1.0 * start.weights[trial, out, d], 0.0
+        shrink = 1.0 * lr * task.rates[3, trial]
+        b, b_change = 1.0 * start.weights[trial, out, d], 1.0 * start.memory[trial, out, d]
         for j in range(d):
             w[j] = start.weights[trial, out, j]
-        if coasts:
-            tabulate(powers, shrink, momentum)
-            b_change = start.memory[trial, out, d]
-            for j in range(d):
+            if COASTS:
                 lazy[j, 0] = start.memory[trial, out, j]
+        if COASTS:
+            tabulate(powers, shrink, momentum)
 
-        for epoch in range(rows.shape[1]):
+        for epoch in range(task.rows.shape[1]):
+            order = task.rows[task.stream[trial], epoch]
             step, updates, scale, scales, b_sum = 0, 0, 1.0, 0.0, 0.0
             for opening in range(0, n, task.batch_size):
                 size = min(task.batch_size, n - opening)
                 for k in range(opening, opening + size):
-                    if k + 4 < n:
-                        prefetch(starts, (rows[stream, epoch, k + 4],))
-                        soon = rows[stream, epoch, k + 2]
-                        prefetch(t, (soon, out))
-                        for p in range(starts[soon], starts[soon + 1] + 7, 8):
-                            prefetch(values, (p,))
-                            prefetch(columns, (p,))
-                    i = rows[stream, epoch, k]
-                    low, high = starts[i], starts[i + 1]
-                    if coasts:
-                        for p in range(low, high):
-                            catch_up(w, lazy, powers, uintp(columns[uintp(p)]), step)
-                    even = odd = total(single())  # two sums, so that neither waits for the other
-                    for p in range(low, high - 1, 2):
-                        even += w[uintp(columns[uintp(p)])] * values[uintp(p)]
-                        odd += w[uintp(columns[uintp(p + 1)])] * values[uintp(p + 1)]
-                    if (high - low) & 1:
-                        even += w[columns[high - 1]] * values[high - 1]
-                    z = fill(single(), scale * (even + odd) + b) - task.threshold
-                    target = fill(z, t[i, out] if t.size else 0)
-                    weight = fill(z, importance[i] if importance.size else 1)
-                    if seen.z.size:
-                        store(seen.z, (epoch, trial, out, k), z)
+                    i, coming = order[k], order[min(k + 2, n - 1)]
+                    prefetch(starts, (order[min(k + 4, n - 1)],))
+                    prefetch(t, (coming, out))
+                    if COASTS:
+                        for p in range(uintp(starts[i]), uintp(starts[i + 1])):
+                            catch_up(w, lazy, powers, uint32(columns[p]), step)
+                    z = fill(single(), scale * dot(x, i, w, coming) + b) - task.threshold
+                    target, band = fill(z, t[i, out] if SUPERVISED else 0), task.band[trial, out]
+                    if HISTORY:
+                        store(seen.z, (epoch, 0, out, k), z)
                         store(seen.t, (epoch, out, k), target)
-                        if importance.size:
-                            store(seen.importance, (epoch, k), weight)
-                    band = fill(z, task.band[trial, out])
-                    delta = respond(z, target, task.gain, band, task.margin)[2]
-                    deltas[k - opening] = total(delta * weight) / size
-                if not task.learn:
-                    continue
+                    delta = respond(z, target, task.gain, fill(z, band), task.margin)[2]
+                    deltas[k - opening] = (
+                        total(delta) * (task.importance[i] if WEIGHTED else 1) / size
+                    )
 
-                step += 1
-                scale *= 1.0 if coasts else 1 - shrink
-                if not 1e-4 < abs(scale) < 1e4:
-                    rescale(w, lazy, scale, scales)
-                    scale, scales = 1.0, 0.0
-                b_change *= momentum
-                for k in range(opening, opening + size):
-                    if deltas[k - opening] == 0:
+                step, b_change = step + 1, momentum * b_change
+                if DECAYS and not COASTS:
+                    scale *= 1 - shrink
+                    if not 1e-4 < abs(scale) < 1e4:
+                        rescale(w, lazy, scale, scales)
+                        scale, scales = 1.0, 0.0
+                for k in range(size):
+                    if deltas[k] == 0:
                         continue
-                    updates += 1
-                    b_change += bias_lr * deltas[k - opening]
-                    i = rows[stream, epoch, k]
-                    rate = total(fill(single(), lr * deltas[k - opening] / scale))
-                    for p in range(starts[i], starts[i + 1]):
-                        column, pull = uintp(columns[uintp(p)]), rate * values[uintp(p)]
-                        if coasts:
+                    updates, b_change = updates + 1, b_change + bias_lr * deltas[k]
+                    i, rate = order[opening + k], total(fill(single(), lr * deltas[k] / scale))
+                    for p in range(uintp(starts[i]), uintp(starts[i + 1])):
+                        column, pull = uint32(columns[p]), rate * values[p]
+                        if COASTS:
                             catch_up(w, lazy, powers, column, step)
                             lazy[column, 0] += pull
                             lazy[column, 1] += pull
-                        elif average:
+                        elif AVERAGE:
                             lazy[column, 1] -= scales * pull
                         w[column] += pull
                 b += b_change
-                b_sum += b
-                scales += scale
+                b_sum, scales = b_sum + b, scales + scale
 
-            if not task.learn:
-                continue
-            if not coasts and (average or scale != 1):
+            if not COASTS:
                 rescale(w, lazy, scale, scales)
             # The next epoch goes on from the stored numbers, as a resumed run would.
             for j in range(d):
-                if coasts:
+                at = epoch, trial, out, j
+                if COASTS:
                     catch_up(w, lazy, powers, j, step)
-                    end.memory[epoch, trial, out, j] = lazy[j, 0]
-                    lazy[j, 0], lazy[j, 2] = end.memory[epoch, trial, out, j], 0
-                end.weights[epoch, trial, out, j] = w[j]
-                if average:
-                    end.totals[epoch, trial, out, j] += lazy[j, 1]
+                    end.memory[at] = lazy[j, 0]
+                    lazy[j, 0], lazy[j, 2] = end.memory[at], 0
+                end.weights[at] = w[j]
+                if AVERAGE:
+                    end.totals[at] += lazy[j, 1]
                     lazy[j, 1] = 0
             at = epoch, trial, out, d
             end.updates[epoch, trial, out] += updates
-            end.weights[at] = b
-            b = end.weights[at]
-            if coasts:
-                end.memory[at] = b_change
-                b_change = end.memory[at]
-            if average:
+            end.weights[at], end.memory[at] = b, b_change if COASTS else 0
+            b, b_change = end.weights[at], end.memory[at]
+            if AVERAGE:
                 end.totals[at] += b_sum
+
+
+def score_sparse(x: Any, weights: Any, threshold: float, z: Any) -> None:
+    """Like `score_rows`."""
+    n = len(x[2]) - 1
+    for state in range(len(weights)):
+        for out in range(weights.shape[1]):
+            w = weights[state, out]
+            for i in range(n):
+                net = fill(single(), dot(x, i, w, min(i + 2, n)) + w[-1])
+                store(z, (0, state, out, i), net - threshold)
 
 
 def largest_sparse_square(x: Any, first: int, last: int) -> Any:
     """Like `largest_square`."""
     values, _, starts = x
-    most = total(single())
+    most = spoilt = total(single())
     for i in range(first, last):
         row, squares = values[starts[i] : starts[i + 1]], wide()
         for p in range(0, len(row), WIDTH):
-            part = load_row(squares, row, (p,))
+            part = load_part(squares, row, (p,))
             squares += part * part
-        square = total(squares)
-        most = square if square > most or square != square else most
-    return most
+        most, spoilt = max(most, total(squares)), spoilt + 0 * total(squares)
+    return most + spoilt
