@@ -118,6 +118,23 @@ def test_epochs_cut_into_several_calls_agree(layout, momentum, monkeypatch):
     assert result.manual.updates == result.autograd.updates == 300
 
 
+@pytest.mark.parametrize("outputs", [1, 3])
+def test_large_shuffled_data_agrees(outputs):
+    """Large enough for rows to be gathered, and for threads to relay or to split the outputs."""
+    neuron, x, t = problem("sigmoid", 70_001, 17, outputs)
+    weight = np.random.default_rng(0).integers(0, 3, len(x))
+    result = compare(neuron, x, t, epochs=2, batch_size=999, momentum=0.5, sample_weight=weight)
+    assert result.max_difference < 1e-12
+    for name in ("loss", "error", "delta", "updates", "mistakes"):
+        np.testing.assert_allclose(
+            result.manual.history[name], result.autograd.history[name], 1e-12
+        )
+    twin = copy.deepcopy(neuron)
+    fit(neuron, x, t, epochs=2, sample_weight=weight)
+    fit(twin, sparse.csr_array(x), t, epochs=2, sample_weight=weight)
+    np.testing.assert_allclose(flat(neuron), flat(twin), rtol=0, atol=1e-12)
+
+
 def drop_momentum(lesson, x, t, weights, previous, *rest, update=reference.update):
     return update(lesson._replace(momentum=0 * lesson.momentum), x, t, weights, previous, *rest)
 

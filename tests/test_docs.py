@@ -59,7 +59,8 @@ def test_links_lead_somewhere_and_the_readme_lists_the_page(page):
     for target, anchor in re.findall(
         r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")
     ):
-        assert (path := page.parent / (target or page.name)).exists()
+        path = page.parent / (target or page.name)
+        assert path.exists()
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]

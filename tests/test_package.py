@@ -8,12 +8,13 @@ import pytest
 import torch_neuron
 from tests.common import ROOT, output_of, python
 
-LAYERS = "checks tensors activations rules settings neuron engines training estimator tables classroom plots cli __main__"
+LAYERS = ["checks", "tensors", "activations", "rules", "settings", "neuron", "engines", "training"]
+LAYERS += ["estimator", "tables", "classroom", "plots", "cli", "__main__"]
 
 
-@pytest.mark.parametrize("layer", LAYERS.split())
+@pytest.mark.parametrize("layer", LAYERS)
 def test_imports_run_one_way(layer):
-    allowed = LAYERS.split()[: LAYERS.split().index(layer) + 1]
+    allowed = LAYERS[: LAYERS.index(layer) + 1]
     files = [*ROOT.glob(f"torch_neuron/{layer}.py"), *ROOT.glob(f"torch_neuron/{layer}/**/*.py")]
     assert files
     for file in files:

@@ -111,15 +111,15 @@ def test_loops_are_cached_until_a_formula_changes_and_need_no_cache(tmp_path):
     package = tmp_path / "torch_neuron"
     shutil.copytree(ROOT / "torch_neuron", package, ignore=shutil.ignore_patterns("__pycache__"))
     env = {"PYTHONPATH": str(tmp_path), "NUMBA_CACHE_DIR": None, "PYTHONDONTWRITEBYTECODE": "1"}
-    assert [output_of(LOOPS, cwd=tmp_path, env=env) for _ in range(2)] == ["0.25 2", "0.25 0"]
+    assert [output_of(LOOPS, cwd=tmp_path, env=env) for _ in range(2)] == ["0.25 3", "0.25 0"]
     rules = package / "rules.py"
     rules.write_text(rules.read_text("utf-8").replace("return t - z", "return z - t"), "utf-8")
-    assert output_of(LOOPS, cwd=tmp_path, env=env) == "-0.25 2"
+    assert output_of(LOOPS, cwd=tmp_path, env=env) == "-0.25 3"
     # A file where each cache folder would go stops even root from writing there.
     shutil.rmtree(package / "engines/cpu/__pycache__")
     (package / "engines/cpu/__pycache__").touch()
     env |= {"HOME": str(rules), "XDG_CACHE_HOME": str(rules)}
-    assert output_of(LOOPS, cwd=tmp_path, env=env) == "-0.25 2"
+    assert output_of(LOOPS, cwd=tmp_path, env=env) == "-0.25 3"
 
 
 def torchrun(tmp_path, code):

@@ -12,6 +12,7 @@ from torch_neuron.neuron import Neuron
 from torch_neuron.settings import NAMES, Settings
 from torch_neuron.tensors import Array
 from torch_neuron.training.fit import fit
+from torch_neuron.training.run import Run
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -33,8 +34,12 @@ FLOATS = [np.float64, np.float32]
 class _Estimator(BaseEstimator):  # type: ignore[misc]
     """What both estimators share. Parameters named as in `Settings` go to `fit`."""
 
+    neuron_: Neuron
+    run_: Run
+
     def _keep(self, parameters: dict[str, Any]) -> None:
-        vars(self).update({name: parameters[name] for name in self._get_param_names()})
+        for name in self._get_param_names():
+            setattr(self, name, parameters[name])
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

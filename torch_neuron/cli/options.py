@@ -14,9 +14,13 @@ Flags = dict[str, Any]  # a Python name, and the annotation that makes it a flag
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 
+def option(value: str, text: str) -> Any:
+    return typer.Option(metavar=value, help=text, show_default=False)
+
+
 def _flag(kind: Any, text: str, value: str | None = None, names: str | None = None) -> Any:
-    option = typer.Option(*filter(None, [names]), help=text, metavar=value, show_default=False)
-    return Annotated[kind | None, option]
+    flag = typer.Option(*filter(None, [names]), help=text, metavar=value, show_default=False)
+    return Annotated[kind | None, flag]
 
 
 def _choice(name: str, text: str) -> Any:

@@ -8,19 +8,15 @@ from typing import Annotated, Any
 
 import typer
 
-from torch_neuron.cli.options import COLUMNS, NEURON, READING, SETTINGS, AsJson, with_flags
+from torch_neuron.cli.options import COLUMNS, NEURON, READING, SETTINGS, AsJson, option, with_flags
 from torch_neuron.cli.tables import Data
 from torch_neuron.settings import GRID
 
 MOST_VALUES = 1_000_000
 
 
-def _option(value: str, text: str) -> Any:
-    return typer.Option(metavar=value, help=text, show_default=False)
-
-
 def _values(text: str) -> Any:
-    return Annotated[list[str] | None, _option("LIST", text)]
+    return Annotated[list[str] | None, option("LIST", text)]
 
 
 AXES = {
@@ -69,16 +65,16 @@ def sweep(
     fresh_weights: Annotated[
         bool, typer.Option("--fresh-weights", help="Random starting weights for each seed.")
     ] = False,
-    holdout: Annotated[float | None, _option("SHARE", "The rows to rank on. Default: 0.2.")] = None,
-    validation: Annotated[Path | None, _option("DATA", "Rank on these rows instead.")] = None,
+    holdout: Annotated[float | None, option("SHARE", "The rows to rank on. Default: 0.2.")] = None,
+    validation: Annotated[Path | None, option("DATA", "Rank on these rows instead.")] = None,
     top: Annotated[int, typer.Option(metavar="N", min=1, help="Rows of the table to print.")] = 10,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print every trial as CSV.")] = False,
     as_json: AsJson = False,
     out: Annotated[
-        Path | None, _option("MODEL", "Train the best trial on all rows; save it.")
+        Path | None, option("MODEL", "Train the best trial on all rows; save it.")
     ] = None,
-    plot: Annotated[Path | None, _option("FILE", "Draw the lr by momentum heat map.")] = None,
-    log_dir: Annotated[Path | None, _option("DIR", "Log the best trials for TensorBoard.")] = None,
+    plot: Annotated[Path | None, option("FILE", "Draw the lr by momentum heat map.")] = None,
+    log_dir: Annotated[Path | None, option("DIR", "Log the best trials for TensorBoard.")] = None,
     log_best: Annotated[int, typer.Option(metavar="N", help="How many trials to log.")] = 20,
 ) -> None:
     """Train a grid of lr, momentum, weight decay and seed on a table, and rank the trials."""
@@ -101,16 +97,8 @@ def sweep(
     from torch_neuron.tables.sweep import sweep_table
     from torch_neuron.training.ranks import join
 
-    logging = {"log_dir": log_dir, "log_best": log_best}
-    result, notes = sweep_table(
-        data,
-        holdout=holdout,
-        validation=validation,
-        fresh_weights=fresh_weights,
-        **logging,
-        **grid,
-        **options,
-    )
+    own = {"fresh_weights": fresh_weights, "log_dir": log_dir, "log_best": log_best, **grid}
+    result, notes = sweep_table(data, holdout=holdout, validation=validation, **options | own)
     if join().rank:
         return
     print(*notes, sep="\n", file=sys.stderr)

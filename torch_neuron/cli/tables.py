@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from torch_neuron.cli.options import COLUMNS, NEURON, READING, SETTINGS, AsJson, with_flags
+from torch_neuron.cli.options import COLUMNS, NEURON, READING, SETTINGS, AsJson, option, with_flags
 
 INTERRUPTED = 130  # the shell's status for Ctrl-C
 
@@ -17,10 +17,6 @@ Data = Annotated[
     typer.Argument(metavar="DATA", help="A CSV or TSV (also gzipped), Parquet or LIBSVM file."),
 ]
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A file that `train --out` wrote.")]
-
-
-def _path(value: str, text: str) -> Any:
-    return typer.Option(metavar=value, help=text, show_default=False)
 
 
 def _tell(notes: Iterable[str]) -> None:
@@ -32,15 +28,15 @@ def _tell(notes: Iterable[str]) -> None:
 def train(
     data: Data,
     options: dict[str, Any],
-    out: Annotated[Path | None, _path("MODEL", "Save the model here, after Ctrl-C too.")] = None,
-    log_dir: Annotated[Path | None, _path("DIR", "Log the run for TensorBoard in here.")] = None,
+    out: Annotated[Path | None, option("MODEL", "Save the model here, after Ctrl-C too.")] = None,
+    log_dir: Annotated[Path | None, option("DIR", "Log the run for TensorBoard in here.")] = None,
     plot: Annotated[
-        Path | None, _path("FILE", "Draw the loss by epoch, as .png, .svg or .pdf.")
+        Path | None, option("FILE", "Draw the loss by epoch, as .png, .svg or .pdf.")
     ] = None,
-    resume: Annotated[Path | None, _path("MODEL", "Continue this model's training.")] = None,
-    validation: Annotated[Path | None, _path("DATA", "Score these rows after each epoch.")] = None,
+    resume: Annotated[Path | None, option("MODEL", "Continue this model's training.")] = None,
+    validation: Annotated[Path | None, option("DATA", "Score these rows after each epoch.")] = None,
     holdout: Annotated[
-        float | None, _path("SHARE", "The rows to test on. Default: 0.2, or 0 under 40 rows.")
+        float | None, option("SHARE", "The rows to test on. Default: 0.2, or 0 under 40 rows.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:

@@ -14,6 +14,7 @@ from torch_neuron.engines.tally import tally
 from torch_neuron.tensors import Array
 
 Batch = tuple[Tensor, Tensor | None, Tensor | None]  # x, t and the rows' importance
+MANY_VALUES = 1 << 16  # in an epoch; tallying more in torch would cost as much as training
 BLOCK = 1 << 22  # values held at once while measuring
 
 
@@ -119,6 +120,10 @@ class TorchEngine:
     def tally_met(self, trials: Array, z: Tensor, rows: Array) -> Array:
         """The tally of z (epochs, [trials,] n, out), met on rows (epochs, [trials,] n)."""
         z = z.reshape(len(rows), len(trials), rows.shape[-1], -1)
+        if z.device.type == "cpu" and len(trials) == 1 and z[0].numel() > MANY_VALUES:
+            from torch_neuron.engines.cpu.scoring import Scorer
+
+            return Scorer(self.job).tally_of(trials, z[:, 0].numpy(), rows.reshape(len(rows), -1))
         whole = not self.job.shuffle and rows.shape[-1] == self.job.data.rows
         shape = (len(rows), -1, rows.shape[-1])
         labels = self.rows.labels(

@@ -33,21 +33,39 @@ def run(work: Callable[[Part], Result], parts: Sequence[Part], most: int = 1024)
     count = min(available(), len(parts), most)
     if count <= 1:
         return [work(part) for part in parts]
-    over = threading.Event()
-    pool = ThreadPoolExecutor(count, initializer=setattr, initargs=(_local, "over", over))
-    try:
-        return list(pool.map(work, parts))
-    finally:
-        over.set()
-        pool.shutdown(cancel_futures=True)
+    over, waiting = threading.Event(), iter(range(len(parts)))
+    results: dict[int, Result] = {}
+
+    def member() -> None:
+        _local.over = over
+        try:
+            while not over.is_set() and (number := next(waiting, None)) is not None:
+                results[number] = work(parts[number])
+        except CancelledError:
+            pass
+        except BaseException:
+            over.set()
+            raise
+        finally:
+            del _local.over
+
+    # The caller is a member too: two new threads would often start on one core.
+    with ThreadPoolExecutor(count - 1) as pool:
+        try:
+            others = [pool.submit(member) for _ in range(count - 1)]
+            member()
+            for other in others:
+                other.result()
+        finally:
+            over.set()
+    return [results[number] for number in range(len(parts))]
 
 
 @contextmanager
 def turn(turns: Sequence[threading.Event], number: int) -> Iterator[None]:
     """A stretch of part `number`'s work that must follow the same stretch of the part before."""
-    try:
-        if number:
-            turns[number - 1].wait()
-        yield
-    finally:
-        turns[number].set()
+    while number and not turns[number - 1].wait(0.05):
+        if _local.over.is_set():
+            raise CancelledError
+    yield
+    turns[number].set()

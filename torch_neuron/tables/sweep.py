@@ -49,5 +49,7 @@ def sweep_table(
     if not rows.target.labels and dataset.scale:
         notes.append("Losses and errors are in standard deviations of the target.")
     lrs = [float(f"{settings.lr * factor:.2g}") for factor in LR_FACTORS]
-    chosen = asdict(settings) | {"lr": lrs, "momentum": [0, 0.5, 0.9], "seed": range(3)} | own
+    chosen: dict[str, Any] = (
+        asdict(settings) | {"lr": lrs, "momentum": [0, 0.5, 0.9], "seed": range(3)} | own
+    )
     return sweep(neuron, rows.inputs, targets, sample_weight=sample_weight, **chosen), notes

@@ -21,6 +21,7 @@ from torch_neuron.training.stopping import DIVERGED, GOING, MAX_EPOCHS, Judge
 
 LONGEST_CALL = 0.1  # seconds
 MOST_VALUES = 1 << 20  # weights or row numbers that one call may hold
+STRIDE_ROWS = 8192
 MOST_MET = 1 << 22  # rows × neurons that a torch engine may record in one call
 
 
@@ -42,6 +43,18 @@ class Training:
             raise ValueError("nothing can learn: every parameter has requires_grad=False")
         self.engines = Engines(job, problem.settings)
         self.judge = Judge(job, problem.settings, scale)
+        self.stride = self._stride()
+
+    def _stride(self) -> int:
+        """How many epochs to present as one, where nobody needs the states between them."""
+        job, compiled = self.job, self.engines.backend != "torch"
+        if job.history or not compiled or job.data.sparse or job.data.rows % job.batch_size:
+            return 1
+        with np.errstate(over="ignore"):
+            if self.settings.keep == "best" or not self.judge.uneventful():
+                return 1
+        seeds = len(np.unique(job.seed)) if job.shuffle else 1
+        return max(1, min(STRIDE_ROWS, 8 * MOST_VALUES // seeds) // job.data.rows)
 
     def run(self, trials: Array, state: State) -> Iterator[Stretch]:
         """Train `trials`, which all stand at one epoch, until each has stopped."""
@@ -73,10 +86,14 @@ class Training:
             until = self.engines.handover if epoch < self.engines.handover else last
             count = max(1, min(count, min(until, last) - epoch, self._most(trials, state, epoch)))
 
+            stride = min(self.stride, last - epoch)
+            count = stride if self.stride > 1 else count
+
             rows = orders(job, trials, epoch, count, compiled=engine.name == "numba")
+            rows = rows._replace(rows=rows.rows.reshape(len(rows.rows), count // stride, -1))
             trace = engine.advance(trials, state.weights, state.memory, rows)
             with np.errstate(all="ignore"):  # a diverging trial overflows, and is then marked
-                stretch = self._review(trials, state, trace, last)
+                stretch = self._review(trials, state, trace, last, stride)
             epoch += count
             pace = count / (time.perf_counter() - now)
 
@@ -102,10 +119,12 @@ class Training:
             return np.asarray(tally[..., MISTAKES] * (rows + 1) + rest)
         return tally[..., LOSS]
 
-    def _review(self, trials: Array, before: State, trace: Trace, last: int) -> Stretch:
+    def _review(
+        self, trials: Array, before: State, trace: Trace, last: int, stride: int
+    ) -> Stretch:
         job, epoch, engine = self.job, int(before.epoch[0]), self.engines.at(int(before.epoch[0]))
         count, every = len(trace.weights), np.arange(len(trials))
-        steps = np.arange(1, count + 1)[:, None]
+        steps = stride * np.arange(1, count + 1)[:, None]
         path = State(
             before.epoch + steps, trace.weights, trace.memory, trace.tally[..., UPDATES] == 0
         )
@@ -125,7 +144,7 @@ class Training:
             path = path._replace(best=best, best_score=record[1:])
 
         stops = self.judge.after(engine, trials, before, path)
-        if epoch + count == last:
+        if epoch + count * stride == last:
             stops[-1, stops[-1] == GOING] = MAX_EPOCHS
         ended = stops != GOING
         at = np.where(ended.any(0), ended.argmax(0), count - 1)

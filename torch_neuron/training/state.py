@@ -40,6 +40,8 @@ class State(NamedTuple):
         return plain if keep == "last" else self
 
     def take(self, index: Any) -> "State":
+        if isinstance(index, np.ndarray) and index.dtype == bool and index.all():
+            return self
         return State._make(None if field is None else field[index] for field in self)
 
     def where(self, condition: Array, other: "State") -> "State":

@@ -41,12 +41,26 @@ class Judge:
     def __init__(self, job: Job, settings: Settings, scale: Array) -> None:
         self.job, self.settings, self.scale = job, settings, scale
         self.unbounded = math.isinf(job.activation.high)
+        self._may_blow_up = job.rule.name == "adaline" or (
+            job.rule.name == "delta" and self.unbounded
+        )
         # An average moves on even while the weights go round.
         self.may_cycle = job.rule.on_mistakes and not job.shuffle and not job.average
 
+    def uneventful(self) -> bool:
+        """Whether it is certain that every trial will run all its epochs."""
+        job, settings = self.job, self.settings
+        if settings.goal is not None or job.rule.on_mistakes or self._may_blow_up or self.unbounded:
+            return False
+        # |δ| is at most 2·gain, and momentum repeats each step 1/(1 − momentum) times.
+        step = job.lr * 2 * max(job.gain, 1) * (job.data.radius**2 + 1) / (1 - job.momentum)
+        weight = 1 if job.data.importance is None else job.data.importance.max()
+        most = self.scale + step * weight * job.data.rows * float(settings.epochs)
+        return bool((most < self._limit).all() and (job.lr * job.weight_decay < 1).all())
+
     def before(self, engine: Engine, trials: Array, state: State) -> Array:
         """The verdict on each trial before its next epoch."""
-        return self._converged(engine, trials, state.take(None)).ravel()
+        return np.asarray(self._converged(engine, trials, state.take(None))[0])
 
     def after(self, engine: Engine, trials: Array, before: State, path: State) -> Array:
         """The verdict after each epoch of `path`, shaped (epochs, trials)."""
@@ -107,7 +121,7 @@ class Judge:
     def _diverged(self, engine: Engine, trials: Array, weights: Array) -> Array:
         job, size = self.job, reach(weights, self.job.data.radius)
         diverged = ~(size <= self._limit[trials])
-        if job.rule.name == "adaline" or (job.rule.name == "delta" and self.unbounded):
+        if self._may_blow_up:
             # Large weights may be right ones, so they only prompt a look at the loss.
             allowed = np.broadcast_to(BLOW_UP * self.scale[trials], size.shape)
             suspect = ~diverged & (size * max(job.gain, 1) > allowed / 2)

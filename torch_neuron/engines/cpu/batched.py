@@ -51,9 +51,13 @@ def four_from(order: Any, k: int, close: int) -> Any:
 def four_nets(x: Any, rows: Any, soon: Any, w: Any, o: int, bias: int) -> Any:
     """Output o's net for four rows. The outputs take turns to prefetch the rows in `soon`."""
     a = b = c = d = wide()
+    mine = soon[o & 3]
     for j in range(0, bias, WIDTH):
-        for row in range(o, 4, len(w)):
-            prefetch(x, (soon[row], j))
+        prefetch(x, (mine, j))
+        if len(w) < 4:
+            prefetch(x, (soon[1], j))
+            prefetch(x, (soon[2], j))
+            prefetch(x, (soon[3], j))
         weights = load(a, w, (o, j))
         a += weights * cells(x, rows[0], j, bias)
         b += weights * cells(x, rows[1], j, bias)

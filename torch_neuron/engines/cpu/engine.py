@@ -16,7 +16,7 @@ from torch_neuron.engines.cpu.scoring import CALL, RECORD, SHARE, Scorer, row_co
 from torch_neuron.engines.cpu.sparse import train_sparse
 from torch_neuron.tensors import Array
 
-STAGE = 1 << 21  # bytes of shuffled rows gathered at a time; smaller data needs no gathering
+STAGE = 1 << 22  # bytes of shuffled rows gathered at a time; smaller data needs no gathering
 
 
 class Task(NamedTuple):
@@ -58,7 +58,7 @@ class NumbaEngine(Scorer):
         self.x = as_read(data.inputs)
         # Decided for the whole job, so that a trial's digits do not depend on its neighbours.
         together = len(job.lr) // (len(np.unique(job.seed)) if job.shuffle and self.many else 1)
-        constants = {
+        constants: dict[str, int] = {
             "COASTS": bool(job.momentum.any()),
             "DECAYS": bool(job.weight_decay.any()),
             "AVERAGE": job.average,
@@ -66,7 +66,7 @@ class NumbaEngine(Scorer):
             "HISTORY": job.history,
         }
         # Random rows arrive several times sooner to a plain copy than to a loop that also learns.
-        large = not data.sparse and data.inputs.nbytes > 4 * STAGE
+        large = not data.sparse and data.inputs.nbytes > 2 * STAGE
         self.staged = large and job.shuffle and not self.many and job.outputs == 1
         self.staged = (
             self.staged and data.inputs.flags.c_contiguous and job.batch_size * columns < STAGE // 8
@@ -75,13 +75,13 @@ class NumbaEngine(Scorer):
             self.function: Any = train_sparse
         elif together >= 4 and job.batch_size == 1 and columns <= 2048:
             # Short rows wait on the activation, so they take more trials at a time.
-            widest = (256 if columns <= 8 else 128) // size
+            widest = (128 if columns <= 32 else 64) // size
             constants["WIDTH"] = min(widest, max(32 // size, 1 << (together - 1).bit_length()))
             self.function = train_lanes
         elif job.batch_size == 1:
             self.function = train_online
             constants |= row_layout(data.inputs, job.real, 128) | {"ONE_OUTPUT": job.outputs == 1}
-            constants["PREFETCH"] = large and not self.staged
+            constants["PREFETCH"] = large and not self.staged and (job.shuffle or job.outputs > 1)
         else:
             self.function = train_batched
             constants |= row_layout(data.inputs, job.real, 64)
@@ -161,7 +161,16 @@ class NumbaEngine(Scorer):
         targets = frozen(np.empty((0, 0), job.real) if data.targets is None else data.targets)
         importance = frozen(np.empty(0, job.real) if data.importance is None else data.importance)
         numbers = job.rates(trials), job.band[trials], job.threshold, job.gain, job.margin
-        return Task(targets, importance, *orders, *numbers, job.batch_size, 0, job.outputs)
+        return Task(
+            targets,
+            importance,
+            orders.rows,
+            orders.stream,
+            *numbers,
+            job.batch_size,
+            0,
+            job.outputs,
+        )
 
     def _staged(self, task: Task, own: Any, most: int) -> tuple[Array, Task]:
         """The task's rows copied, in their order, into memory that this thread keeps in `own`."""

@@ -51,6 +51,24 @@ class Scorer:
         loop(seen, rows.shape[1], weights, *constants, tally)
         return tally
 
+    def tally_of(self, trial: Array, z: Array, rows: Array) -> Array:
+        """The tally of another engine's z (epochs, n, out), met on these rows (epochs, n)."""
+        data, (epochs, n, outputs) = self.job.data, z.shape
+        span = max(1, RECORD // outputs)
+
+        def read(at: int) -> Array:
+            some = rows[:, at : at + span]
+            seen = Seen.empty(epochs, 1, outputs, some.shape[1], z.dtype)
+            seen.z[:, 0, :, : some.shape[1]] = z[:, at : at + span].mT
+            if data.targets is not None:
+                seen.t[..., : some.shape[1]] = data.targets.take(some, 0).mT
+            return self.tally(data, trial, seen, some)
+
+        tally = np.zeros((epochs, 1, 5))
+        for more in threads.run(read, range(0, n, span)):
+            merge(tally, more)
+        return tally
+
     def measure(self, trials: Array, weights: Array, data: Data) -> Array:
         job, states = self.job, np.array(weights).reshape(-1, *weights.shape[2:])
         trials, n, cost = np.tile(trials, len(weights)), data.rows, row_cost(data, job.outputs)
