@@ -97,8 +97,10 @@ def sweep(
     from torch_neuron.tables.sweep import sweep_table
     from torch_neuron.training.ranks import join
 
-    own = {"fresh_weights": fresh_weights, "log_dir": log_dir, "log_best": log_best, **grid}
-    result, notes = sweep_table(data, holdout=holdout, validation=validation, **options | own)
+    own: dict[str, Any] = {"fresh_weights": fresh_weights, "log_dir": log_dir, "log_best": log_best}
+    result, notes = sweep_table(
+        data, holdout=holdout, validation=validation, **options | own | grid
+    )
     if join().rank:
         return
     print(*notes, sep="\n", file=sys.stderr)

@@ -60,7 +60,7 @@ class Judge:
 
     def before(self, engine: Engine, trials: Array, state: State) -> Array:
         """The verdict on each trial before its next epoch."""
-        return np.asarray(self._converged(engine, trials, state.take(None))[0])
+        return self._converged(engine, trials, state.take(None)).ravel()
 
     def after(self, engine: Engine, trials: Array, before: State, path: State) -> Array:
         """The verdict after each epoch of `path`, shaped (epochs, trials)."""
@@ -74,7 +74,8 @@ class Judge:
         return np.where((stop == MAX_EPOCHS) & self._stuck(tally, 0.01), SATURATED, stop)
 
     def _tally_where(self, engine: Engine, trials: Array, weights: Array, mask: Array) -> Array:
-        return engine.measure(trials[mask.nonzero()[1]], weights[mask][None], self.job.data)[0]
+        tally = engine.measure(trials[mask.nonzero()[1]], weights[mask][None], self.job.data)
+        return tally.reshape(-1, 5)
 
     def _converged(self, engine: Engine, trials: Array, path: State) -> Array:
         """Every test is made on the weights that would be returned."""
