@@ -114,6 +114,6 @@ def test_a_sweep_logs_its_best_trials(tmp_path):
     )
     assert len(list(result.log_dir.iterdir())) == 3
     for trial in result.ranked(3):
-        (folder,) = result.log_dir.glob(f"*trial-{trial['trial']}")
+        (folder,) = result.log_dir.glob(f"trial-{trial['trial']}-*")
         assert (hparams(folder)["lr"], hparams(folder)["seed"]) == (trial["lr"], trial["seed"])
         assert curve(folder, "final/loss") == {4: pytest.approx(trial["loss"])}

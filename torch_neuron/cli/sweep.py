@@ -90,7 +90,7 @@ def sweep(
         plots.check_file(plot)
         if out and out.resolve() == plot.resolve():
             raise ValueError(f"{plot} cannot hold both the model and the picture")
-    grid = {name: _parse(name, ",".join(texts)) for name, texts in axes.items()}
+    grid: dict[str, Any] = {name: _parse(name, ",".join(texts)) for name, texts in axes.items()}
     if options.get("device") == "cuda" and "LOCAL_RANK" in os.environ:
         options["device"] = f"cuda:{os.environ['LOCAL_RANK']}"  # torchrun: a GPU for each rank
 

@@ -31,7 +31,7 @@ def new_folder(parent: str | PathLike[str], name: str) -> Path:
     """A folder that no other run has, even one that starts at the same moment."""
     try:
         Path(parent).mkdir(parents=True, exist_ok=True)
-        stem = f"{time.strftime('%Y%m%d-%H%M%S')}-{name}"
+        stem = f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
         for count in itertools.count(1):
             folder = Path(parent, stem if count == 1 else f"{stem}-{count}")
             try:
