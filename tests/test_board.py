@@ -97,8 +97,11 @@ def test_the_log_is_complete_after_an_exception(error, tmp_path, monkeypatch):
 
     monkeypatch.setattr(loop, "orders", failing)
     monkeypatch.setattr(loop, "MOST_VALUES", 1)
+    neuron, twin = Neuron(2, seed=0), Neuron(2, seed=0)
     with pytest.raises(error):
-        fit(Neuron(2), GATE, XOR, log_dir=tmp_path)
+        fit(neuron, GATE, XOR, log_dir=tmp_path)
+    fit(twin, GATE, XOR, epochs=7)
+    assert (flat(neuron) == flat(twin)).all()
     (folder,) = tmp_path.iterdir()
     assert list(curve(folder, "train/loss")) == list(range(1, 8))
 

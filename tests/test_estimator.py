@@ -82,6 +82,18 @@ def test_the_defaults_do_as_well_as_the_exact_solvers(load, model, peer):
     assert ours > theirs - 0.015
 
 
+def test_the_automatic_lr_suits_adaline_on_a_step():
+    x, y = load_breast_cancer(return_X_y=True)
+    model = make_pipeline(StandardScaler(), NeuronClassifier("step", rule="adaline"))
+    assert model.fit(x, y).score(x, y) > 0.95
+
+
+def test_a_batch_without_weight_changes_nothing():
+    model = NeuronRegressor().partial_fit(X, X[:, 0])
+    before = model.coef_.copy()
+    assert (model.partial_fit(X[:2], [5, 5], sample_weight=[0, 0]).coef_ == before).all()
+
+
 def test_grid_search():
     pipeline = make_pipeline(StandardScaler(), NeuronRegressor(epochs=5))
     search = GridSearchCV(pipeline, {"neuronregressor__lr": [1e-6, 0.05]}).fit(

@@ -182,7 +182,17 @@ def test_every_kind_of_input_gives_the_same_weights(tmp_path):
     wide[:, 1:4] = x
     mapped = np.load(tmp_path / "x.npy", mmap_mode="r")[:, 1:4]
     forms = x.tolist(), torch.tensor(x, requires_grad=True), x.astype(int), x.astype(">f4"), mapped
-    for form in (*forms, x[::-1].copy()[::-1], sparse.coo_matrix(x), torch.tensor(x).half()):
+    packed = np.lib.format.open_memmap(
+        tmp_path / "r.npy", "w+", [("id", "u1"), ("x", "f8", 3)], (40,)
+    )
+    packed["x"] = x
+    for form in (
+        *forms,
+        packed["x"],
+        x[::-1].copy()[::-1],
+        sparse.coo_matrix(x),
+        torch.tensor(x).half(),
+    ):
         for backend in ("torch", "numba"):
             twin = copy.deepcopy(neuron)
             fit(twin, form, t[:, 0].tolist(), epochs=1, backend=backend)
@@ -197,8 +207,8 @@ def test_the_caller_is_left_alone(engine, device):
         return pickle.dumps((x, t, states, torch.get_num_threads(), np.geterr()))
 
     before, weights = world(), flat(neuron)
-    with torch.no_grad():
-        fit(neuron, x, t, epochs=2, momentum=0.5, **engine)
+    with torch.inference_mode():
+        fit(neuron, x, t[:, ::-1], epochs=2, momentum=0.5, shuffle=False, **engine)
     assert world() == before and neuron.weight.grad is None
     assert (flat(neuron) != weights).all()
 
@@ -219,6 +229,24 @@ def test_a_classroom_problem_that_proves_long_moves_to_the_compiled_loop():
     assert fit(neuron, GATE, AND, epochs=600).backend == "numba"
     fit(twin, GATE, AND, epochs=600, backend="torch")
     np.testing.assert_allclose(flat(neuron), flat(twin), atol=1e-12)
+
+
+@pytest.mark.parametrize("method", ["manual", "autograd"])
+def test_a_callers_autocast_changes_nothing(method):
+    neuron, x, t = problem("sigmoid", dtype=torch.float32)
+    twin = copy.deepcopy(neuron)
+    with torch.autocast("cpu"):
+        run = fit(neuron, x, t, epochs=2, method=method)
+    assert run.scores == fit(twin, x, t, epochs=2, method=method).scores
+
+
+def test_a_sparse_average_under_decay_keeps_its_digits_in_float32():
+    neuron, x, t = problem("sigmoid", 16_000, 5, dtype=torch.float32)
+    settings = {"rule": "logistic", "keep": "average", "weight_decay": 0.006, "epochs": 1}
+    twin = copy.deepcopy(neuron)
+    fit(neuron, x, t, **settings)
+    fit(twin, sparse.csr_array(x), t, **settings)
+    np.testing.assert_allclose(flat(twin), flat(neuron), atol=2e-6)
 
 
 def test_measure_scores_without_training():
@@ -253,6 +281,9 @@ def spoilt(value, rows=4):
         ({"neuron": Neuron(2, 2), "targets": [0, 1, 2, 0]}, "class index, 0 to 1"),
         ({"neuron": Neuron(2).half()}, "float32 or float64"),
         ({"neuron": Neuron(2).requires_grad_(False)}, "nothing can learn"),
+        ({"inputs": sparse.csr_array(([1.0], [2], [0, 1]), (1, 2))}, "entry outside its 2 col"),
+        ({"inputs": sparse.csr_array(([1.0], [-1], [0, 1]), (1, 2))}, "entry outside its 2 col"),
+        ({"rule": "hebb", "goal": 0.1}, "falls without end"),
         ({"targets": None}, "needs targets"),
         ({"rule": "perceptron"}, "cannot train a sigmoid.*on or off.*Use rule 'delta'"),
         ({"rule": "hebbian"}, "did you mean 'hebb'"),

@@ -148,7 +148,7 @@ result = sweep(neuron, x, t, **{GRID})
 share = list(trained)
 sweep(neuron, x, t, lr=0.1, epochs=1, log_dir=f"runs{{rank}}")
 try:
-    sweep(neuron, x, t, lr=0.1 + rank)
+    sweep(neuron, x * (1 - 2 * rank), t)
 except ValueError as error:
     with open(f"{{rank}}.pickle", "wb") as file:
         pickle.dump((result, share, str(error)), file)

@@ -13,6 +13,7 @@ from scipy import sparse
 from tests.common import AND, GATE, PAIRS, XOR, problem
 from torch_neuron import DivergenceError, Neuron, fit, sweep
 from torch_neuron.settings import GRID
+from torch_neuron.training import loop
 from torch_neuron.training import sweep as module
 
 
@@ -65,6 +66,28 @@ def test_awkward_counts_of_trials_in_small_blocks(lrs, seeds, inputs, dtype, mon
     neuron, x, t = problem("sigmoid", 9, inputs, dtype=dtype)
     grid = {"lr": np.linspace(0.1, 1, lrs), "seed": range(seeds), "momentum": 0.5, "epochs": 3}
     assert_trials_are_fits(neuron, x, t, 1e-12 if dtype == torch.float64 else 1e-5, **grid)
+
+
+@pytest.mark.parametrize("backend", ["torch", "numba"])
+def test_the_clock_changes_no_digit(backend, monkeypatch):
+    def weights(seconds):
+        monkeypatch.setattr(loop, "LONGEST_CALL", seconds)
+        grid = {"lr": np.linspace(0.3, 3, 40), "goal": 0.02, "epochs": 40, "backend": backend}
+        result = sweep(*problem("sigmoid", 8, 5, dtype=torch.float32), **grid)
+        assert len(set(result.table["epochs"])) > 3
+        return result.weight
+
+    assert weights(1e-9).equal(weights(1))
+
+
+def test_torch_blocks_hold_a_bounded_number_of_rows(monkeypatch):
+    sizes, run = [], loop.Training.run
+    monkeypatch.setattr(module, "MOST_MET", 1000)
+    monkeypatch.setattr(
+        loop.Training, "run", lambda s, t, state: sizes.append(len(t)) or run(s, t, state)
+    )
+    sweep(*problem("sigmoid", 100), lr=[0.1] * 30, batch_size=None, epochs=1, backend="torch")
+    assert sizes == [10, 10, 10]
 
 
 def test_sparse_inputs():

@@ -100,6 +100,37 @@ def test_ties_scale_with_the_inputs(scale, bias, dtype):
     assert neuron(x * scale).flatten().tolist() == t.tolist()
 
 
+@pytest.mark.parametrize(("lr", "margin"), [(0.1, 1), (0.01, 1), (0.1, 5), (0.3, 0.9), (0.05, 0.5)])
+@pytest.mark.parametrize("t", [[-1, -1, -1, 1], [-1, 1, 1, 1]])
+def test_ties_at_a_wide_margin(lr, margin, t, dtype):
+    neuron = Neuron.from_weights([0, 0], 0, "sign", dtype=dtype)
+    settings = {"rule": "margin", "lr": lr, "margin": margin, "epochs": 800}
+    paper = np.array(list(oracle(neuron, GATE, t, number=exact, **settings)))[3::4]
+    run = fit(neuron, GATE, t, shuffle=False, **settings)
+    assert run.stop == "converged" and (paper[run.epochs - 2] == paper[-1]).all()
+    np.testing.assert_allclose(
+        run.history[["w1", "w2", "b"]].tolist(), paper[: run.epochs], atol=1e-3
+    )
+
+
+@pytest.mark.parametrize("outlier", [2e6, 1.7e9])
+def test_one_large_row_does_not_make_ties_of_the_others(outlier, dtype):
+    neuron, x = Neuron.from_weights([0], 0, "step", dtype=dtype), [[-1], [1], [outlier]]
+    assert fit(neuron, x, [0, 1, 1], shuffle=False).stop == "converged"
+    assert neuron(x).flatten().tolist() == [0, 1, 1]
+    relu = Neuron.from_weights([2], None, "relu", dtype=dtype)
+    assert fit(relu, [[0.5], [1], [-outlier]], [1, 2, 0], epochs=1).scores.loss == 0
+
+
+def test_casting_there_and_back_changes_no_decision():
+    neuron = Neuron(2, activation="step", seed=0)
+    fit(neuron, GATE, AND)
+    band = neuron.tie_band.item()
+    assert (
+        neuron.double().float()(GATE).flatten().tolist() == AND and neuron.tie_band.item() == band
+    )
+
+
 def test_a_trained_neuron_keeps_its_ties_through_saving_and_casting():
     options = {"activation": "step", "threshold": 0.2, "fire_at_threshold": True}
     neuron = Neuron.from_weights([0.3, -0.1], **options)

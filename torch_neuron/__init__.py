@@ -58,6 +58,7 @@ _HOMES = {
     "Run": "training.run",
     "sweep": "training.sweep",
 }
+__all__ = [name for name in _HOMES if _HOMES[name] != "estimator"]  # those need an extra
 
 
 def __getattr__(name: str) -> object:

@@ -1,6 +1,7 @@
 """scikit-learn's interface: thin layers over `fit`."""
 
 import math
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -71,25 +72,30 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             enough = min(max(math.ceil(UPDATES / x.shape[0]), FEWEST_EPOCHS), MOST_EPOCHS)
             settings["epochs"] = 1 if once else enough
         resume = self.run_ if neuron is None else None
+        if resume is not None and weight is not None and not weight.any():
+            return  # one batch of a stream may hold no row that counts
         if resume is None:
             seed = self.random_state
             whole = isinstance(seed, int | np.integer)
             settings["seed"] = seed if whole else check_random_state(seed).randint(2**31)
         neuron = self.neuron_ if neuron is None else neuron
         if self.lr is None:
-            lr = self._stable_lr(x, weight, neuron)
+            lr = self._stable_lr(
+                x, weight, math.isfinite(neuron.formulas.high) and rule != "adaline"
+            )
             settings["lr"] = lr if resume is None else min(lr, resume.settings.lr)
         run = fit(
             neuron, x, targets, sample_weight=weight, resume=resume, progress=False, **settings
         )
+        if once:  # or each call of a long stream would copy a longer history
+            run = replace(run, history=run.history[-1000:])
         self.neuron_, self.run_, self.n_iter_ = neuron, run, run.epochs
         self.coef_ = neuron.weight.numpy(force=True).copy()
         bias = torch.zeros_like(neuron.weight[:, 0]) if neuron.bias is None else neuron.bias
         self.intercept_ = bias.numpy(force=True).copy()
 
-    def _stable_lr(self, x: Any, weight: Array | None, neuron: Neuron) -> float:
+    def _stable_lr(self, x: Any, weight: Array | None, bounded: bool) -> float:
         """A step that does not overshoot: on any row if δ is unbounded, else on a typical one."""
-        bounded = math.isfinite(neuron.formulas.high)
         every = slice(None, None, -(-x.shape[0] // SAMPLE) if bounded else 1)
         with np.errstate(all="ignore"):
             squares = row_norms(x[every] if every.step > 1 else x, squared=True) + bool(self.bias)
@@ -274,7 +280,7 @@ class NeuronRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         neuron = self._new_neuron(x, targets.shape[1], "identity") if first else None
         self._train(x, targets, _row_weights(weight, len(y)), neuron, once, "adaline")
         if y.ndim == 1:
-            self.coef_ = self.coef_[0]
+            self.coef_ = self.coef_.ravel()
         return self
 
     def predict(self, X: Any) -> Array:

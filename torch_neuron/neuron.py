@@ -131,11 +131,12 @@ class Neuron(nn.Module):
         return finite_tensor("inputs", x).to(self.weight)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        # `.float()` adds rounding error to the weights, so the band must widen with it.
-        before = tie_tolerance(self.weight.dtype)
+        before = self.weight.detach().clone()
         super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
-        if self.tie_band is not None and (after := tie_tolerance(self.weight.dtype)) > before:
-            self.tie_band = self.tie_band * (after / before)
+        narrowed = self.weight.dtype.itemsize < before.dtype.itemsize and not self.weight.is_meta
+        # If `.float()` rounded the weights, training's band no longer covers their error.
+        if self.tie_band is not None and narrowed and not self.weight.to(before).equal(before):
+            self.tie_band.zero_()
         return self
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:

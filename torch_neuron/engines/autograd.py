@@ -14,7 +14,7 @@ from torch.nn import functional
 from torch_neuron.activations import settle
 from torch_neuron.engines.contract import Job, Orders, Trace
 from torch_neuron.engines.reference import Weights
-from torch_neuron.engines.stepwise import TorchEngine, join, split, tensor
+from torch_neuron.engines.stepwise import TorchEngine, full_precision, join, split, tensor
 from torch_neuron.tensors import Array
 
 Loss = Callable[[Tensor, Tensor | None, Tensor | None], Tensor]
@@ -60,6 +60,7 @@ def loss_function(job: Job, band: Tensor) -> Loss:
 
 
 class AutogradEngine(TorchEngine):
+    @full_precision
     @torch.inference_mode(False)
     @torch.enable_grad()
     def advance(self, trials: Array, weights: Array, memory: Array, orders: Orders) -> Trace:

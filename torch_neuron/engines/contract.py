@@ -26,6 +26,7 @@ class Data:
     classes: bool  # the targets were class indices, so a row is right if its output is the largest
     middle: float | None  # the output that divides off from on; None for a regression
     radius: float  # the largest ‖x‖
+    usual: float  # the same without outliers, which must not set the scale of ties
 
     @property
     def rows(self) -> int:

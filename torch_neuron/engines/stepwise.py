@@ -1,7 +1,8 @@
 """The torch backend: the reference update, batch after batch, on any device."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from functools import wraps
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
@@ -14,17 +15,30 @@ from torch_neuron.engines.tally import tally
 from torch_neuron.tensors import Array
 
 Batch = tuple[Tensor, Tensor | None, Tensor | None]  # x, t and the rows' importance
+Method = TypeVar("Method", bound=Callable[..., Any])
 MANY_VALUES = 1 << 16  # in an epoch; tallying more in torch would cost as much as training
 BLOCK = 1 << 22  # values held at once while measuring
+
+
+def full_precision(method: Method) -> Method:
+    """Switches off a caller's `torch.autocast`, which would run the products in half precision."""
+
+    @wraps(method)
+    def wrapped(self: "TorchEngine", *args: Any) -> Any:
+        with torch.autocast(self.job.device.type, enabled=False):
+            return method(self, *args)
+
+    return cast(Method, wrapped)
 
 
 class Rows:
     """A data set as tensors on the job's device, served in batches."""
 
+    @torch.inference_mode(False)  # autograd must be able to use them
     def __init__(self, data: Data, job: Job) -> None:
         self.data, self.job = data, job
         # DLPack shares the memory, a read-only memory map's too.
-        self.x: Any = data.inputs if data.sparse else torch.from_dlpack(data.inputs)  # type: ignore[attr-defined]
+        self.x: Any = torch.from_dlpack(x) if isinstance(x := data.inputs, np.ndarray) else x  # type: ignore[attr-defined]
         self.t = None if data.targets is None else tensor(job, data.targets)
         self.importance = None if data.importance is None else tensor(job, data.importance[:, None])
 
@@ -87,6 +101,7 @@ class TorchEngine:
         self.rows = Rows(job.data, job)
         self.others: dict[int, Rows] = {id(job.data): self.rows}
 
+    @full_precision
     @torch.inference_mode()
     def advance(self, trials: Array, weights: Array, memory: Array, orders: Orders) -> Trace:
         job = self.job
@@ -131,6 +146,7 @@ class TorchEngine:
         )
         return tally(lesson_for(self.job, trials), self.job.data, z, *labels)
 
+    @full_precision
     @torch.inference_mode()
     def measure(self, trials: Array, weights: Array, data: Data) -> Array:
         if id(data) not in self.others:

@@ -22,25 +22,28 @@ def prepare(
     real = np.float64 if neuron.weight.dtype == torch.float64 else np.float32
     x = _inputs(neuron, inputs, real, f"{role}inputs")
     radius = _radius(x, real, f"{role}inputs")
+    usual = _usual_radius(x, radius) if neuron.formulas.has_ties else radius
     device = neuron.weight.device
     if device.type != "cpu" and isinstance(x, np.ndarray):
         x = torch.from_dlpack(x).to(device, neuron.weight.dtype).contiguous()  # type: ignore[attr-defined]
     importance = None if sample_weight is None else _importance(sample_weight, x.shape[0], real)
     if targets is None:
-        return Data(x, None, importance, False, None, radius)
+        return Data(x, None, importance, False, None, radius, usual)
     t, classes, middle = _targets(neuron, targets, x.shape[0], real, f"{role}targets")
-    return Data(x, t, importance, classes, middle, radius)
+    return Data(x, t, importance, classes, middle, radius, usual)
 
 
 def _inputs(neuron: Neuron, x: Any, real: Any, name: str) -> Any:
     if hasattr(x, "tocsr"):
         x = x.tocsr().astype(real, copy=False)
+        _check_positions(x, name)
     elif isinstance(x, Tensor) and x.device.type != "cpu" and x.device == neuron.weight.device:
         x = x.detach().to(neuron.weight.dtype).contiguous()
     else:
         mapped, x = isinstance(x, np.memmap), as_array(name, x)
         # The loops convert as they read, so floats and memory maps are used where they lie.
         readable = x.dtype.isnative and x.dtype.char not in "eg" and min(x.strides, default=0) >= 0
+        readable = readable and x.flags.aligned and not any(s % x.itemsize for s in x.strides)
         if not (readable and (mapped or (x.dtype.kind == "f" and x.flags.c_contiguous))):
             with np.errstate(over="ignore"):
                 x = np.asarray(x, real, order="C")
@@ -56,6 +59,35 @@ def _inputs(neuron: Neuron, x: Any, real: Any, name: str) -> Any:
     if x.shape[0] > MOST_ROWS:
         raise ValueError(f"{name} has {x.shape[0]:,} rows; the limit is {MOST_ROWS:,}")
     return x
+
+
+def _check_positions(x: Any, name: str) -> None:
+    """SciPy does not check these, and the compiled loops would read and write wherever they say."""
+    columns = x.indices[: x.indptr[-1]]
+    if len(columns) and columns.view(f"u{columns.itemsize}").max() >= x.shape[-1]:
+        raise ValueError(
+            f"{name} has a sparse entry outside its {x.shape[-1]} column(s); indices count from 0"
+        )
+    if (np.diff(x.indptr) < 0).any():
+        raise ValueError(f"{name} is a broken sparse matrix: its indptr decreases")
+
+
+def sample_of(x: Any) -> Any:
+    """A few hundred evenly spaced rows, on the host."""
+    rows = x[:: -(-x.shape[0] // 251)]
+    return rows if hasattr(rows, "indptr") else as_array("inputs", rows)
+
+
+def _squares(rows: Any) -> Array:
+    sparse = hasattr(rows, "indptr")
+    return np.ravel(rows.multiply(rows).sum(1) if sparse else np.vecdot(rows, rows))
+
+
+def _usual_radius(x: Any, radius: float) -> float:
+    """The radius, but at most 16 times the lower quartile of the rows that are not zero."""
+    squares = _squares(sample_of(x).astype(float))
+    squares = np.sort(squares[squares > 0])
+    return min(radius, 16 * math.sqrt(squares[len(squares) // 4])) if len(squares) else radius
 
 
 def _radius(x: Any, real: Any, name: str) -> float:
@@ -76,8 +108,7 @@ def _careful_radius(x: Any, real: Any, name: str) -> float:
     for at in range(0, x.shape[0], size):
         block: Any = x[at : at + size] if sparse else as_array(name, x[at : at + size])
         with np.errstate(over="ignore", invalid="ignore"):
-            block = block.astype(real, copy=False)
-            squares = np.ravel(block.multiply(block).sum(1)) if sparse else np.vecdot(block, block)
+            squares = _squares(block.astype(real, copy=False))
         if not math.isfinite(top := float(squares.max())):
             row = at + int(np.isfinite(squares).argmin())
             cells = x[[row]].toarray()[0] if sparse else as_array(name, x[row])
@@ -153,4 +184,4 @@ def _targets(
     middle = (off + 1) / 2 if math.isfinite(high) else None
     if middle is None and least in (-1, 0) and most == 1 and ((t == least) | (t == 1)).all():
         middle = (least + 1) / 2  # a linear neuron with two-valued targets is a classifier
-    return np.ascontiguousarray(t, real).reshape(rows, outputs), False, middle
+    return np.ascontiguousarray(t, real).ravel().reshape(rows, outputs), False, middle

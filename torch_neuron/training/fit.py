@@ -127,12 +127,11 @@ def train(
             if resume is not None:
                 history = continued(resume.history, history)
             band, settings = training.job.band, problem.settings
-            backend = training.engines.at(max(len(history) - 1, 0)).name
+            backend = training.engines.at(max(int(state.epoch[0]) - 1, 0)).name
             form, scale = form_of(problem.neuron), training.judge.scale
             run = Run(
                 STOPS[stop[0]], settings, history, scores, held, backend, form, state, band, scale
             )
-            plan.set_weights(problem.neuron, kept(state)[0], band[0])
             if board is None:
                 return run
             board.finish(run)
@@ -151,13 +150,16 @@ def train(
             stop, tally, held = training.finish(
                 ONLY, kept(state), stretch.stop, int(state.epoch[0])
             )
+            data, held_out = problem.data, problem.validation
+            validation = None if held is None or held_out is None else Scores.of(held[0], held_out)
+            return conclude(state, stop, Scores.of(tally[0], data), validation)
         except KeyboardInterrupt:
             if not parts:
                 raise
             raise Interrupted(conclude(state, np.array([GOING]), None, None)) from None
-        data, held_out = problem.data, problem.validation
-        validation = None if held is None or held_out is None else Scores.of(held[0], held_out)
-        return conclude(state, stop, Scores.of(tally[0], data), validation)
+        finally:  # even a full disk under the log must not cost the training done
+            if parts:
+                plan.set_weights(problem.neuron, kept(state)[0], training.job.band[0])
 
 
 def form_of(neuron: Neuron) -> dict[str, Any]:

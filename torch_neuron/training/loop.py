@@ -101,8 +101,11 @@ class Training:
         job = self.job
         streams = len(np.unique(job.seed[trials])) if job.shuffle and len(trials) > 1 else 1
         most = MOST_VALUES // max(state.weights.size, streams * job.data.rows)
-        if self.engines.at(epoch).name == "torch":
-            return min(most, MOST_MET // (job.data.rows * len(trials) * job.outputs))
+        name = self.engines.at(epoch).name
+        if name == "torch" and len(job.lr) > 1:
+            return 1  # torch's rounding changes as trials leave, so they must leave on time
+        if name != "numba" and job.history:
+            return min(most, MOST_MET // (job.data.rows * job.outputs))
         return most
 
     def _judged(self, trials: Array, weights: Array, epoch: int) -> Array:

@@ -52,6 +52,8 @@ def pose(
         raise ValueError(f"rule {rule.name!r} needs targets; only 'hebb' learns without them")
     if targets is None and settings.goal is not None and settings.goal_on == "error":
         raise ValueError("goal_on='error' needs targets")
+    if rule.name == "hebb" and settings.goal is not None and settings.goal_on == "loss":
+        raise ValueError("the loss of rule 'hebb' falls without end; use goal_on='error'")
     data, held_out = prepare(neuron, inputs, targets, sample_weight), None
     if validation is not None:
         if not isinstance(validation, tuple | list) or len(validation) != 2:
@@ -98,14 +100,17 @@ def tie_band(problem: Problem, start: Array, lr: Array) -> Array:
     Rounding errors in z scale with the starting sum and with one update's effect on it. The
     bias's part is capped, or on very small inputs it would swallow every z.
     """
-    neuron, radius = problem.neuron, problem.data.radius
+    neuron, radius, margin = problem.neuron, problem.data.usual, problem.settings.margin
     if not neuron.formulas.has_ties:
         return np.zeros(start.shape[:-1], start.dtype)
     tolerance, (norm, bias), lr = tie_tolerance(neuron.weight.dtype), norms(start), lr[:, None]
     from_inputs = lr * radius**2 + norm * radius
     from_bias = tolerance * (lr * (neuron.bias is not None) + bias + abs(neuron.threshold))
     from_bias = np.minimum(from_bias, from_inputs / 1024 if radius else math.inf)
-    band = tolerance * from_inputs + from_bias
+    # Weights must grow to the margin's size, and gather an error in each update on the way.
+    climb = 1 + margin / np.maximum(lr * (radius**2 + (neuron.bias is not None)), 1e-300)
+    from_margin = np.minimum(8 * tolerance * margin * climb, lr * radius**2 / 128)
+    band = tolerance * from_inputs + from_bias + from_margin
     return np.asarray(np.minimum(band, np.finfo(start.dtype).max), start.dtype)
 
 

@@ -115,7 +115,7 @@ class Run:
 
     @property
     def epochs(self) -> int:
-        return len(self.history)
+        return int(self.state.epoch[0])
 
     @property
     def updates(self) -> int:

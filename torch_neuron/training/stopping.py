@@ -147,10 +147,10 @@ class Judge:
         for earlier in (np.arange(1, count + 1), anchors):
             # One weight rules out nearly every epoch, at a fraction of the cost.
             one = stacks[0][..., 0, 0]
-            e, t = (np.abs(one[2:] - one[earlier]) * job.data.radius <= band[:, 0]).nonzero()
+            e, t = (np.abs(one[2:] - one[earlier]) * job.data.usual <= band[:, 0]).nonzero()
             gaps = sum(np.abs(stack[e + 2, t] - stack[earlier[e], t]) for stack in stacks)
             norm, bias = norms(np.asarray(gaps))
-            returned[e, t] |= (np.maximum(norm * job.data.radius, bias) <= band[t]).all(-1)
+            returned[e, t] |= (np.maximum(norm * job.data.usual, bias) <= band[t]).all(-1)
         return returned
 
     def _start_anchor(self, state: State) -> Array:

@@ -3,6 +3,7 @@
 import copy
 import math
 import threading
+import zlib
 from collections.abc import Callable, Sized
 from os import PathLike
 from typing import Any
@@ -15,8 +16,9 @@ from torch_neuron.neuron import Neuron
 from torch_neuron.settings import GRID, Settings
 from torch_neuron.tensors import Array
 from torch_neuron.training import plan, ranks
+from torch_neuron.training.data import sample_of
 from torch_neuron.training.fit import train
-from torch_neuron.training.loop import Training
+from torch_neuron.training.loop import MOST_MET, Training
 from torch_neuron.training.plan import Problem
 from torch_neuron.training.progress import progress_bar
 from torch_neuron.training.run import as_records, figures, validation_figures
@@ -151,15 +153,13 @@ def _agree(team: ranks.Ranks, problem: Problem, grid: dict[str, Array], starts: 
     """Rank 0's starting weights, as `DistributedDataParallel` would take, if the jobs are alike."""
     if team.size == 1:
         return starts
-    data = problem.data
-    summary = (
-        data.inputs.shape,
-        np.float32(data.radius),
-        None if data.targets is None else data.targets.sum(),
-    )
-    job = repr(
-        (problem.neuron, problem.settings, summary, [(len(v), v.sum()) for v in grid.values()])
-    )
+    arrays = [*grid.values()]
+    for data in filter(None, (problem.data, problem.validation)):
+        rows = sample_of(data.inputs)
+        arrays += [rows.data if data.sparse else rows, np.array(data.inputs.shape)]
+        arrays += [part for part in (data.targets, data.importance) if part is not None]
+    sums = [zlib.crc32(np.ascontiguousarray(array).data) for array in arrays]
+    job = repr((problem.neuron, problem.settings, sums))
     jobs, first = zip(*team.gather((job, starts if team.rank == 0 else None)), strict=True)
     if len(set(jobs)) > 1:
         raise ValueError(
@@ -179,6 +179,9 @@ def _blocks(training: Training, processes: int) -> list[Array]:
         most = min(
             most, len(trials) // len(np.unique(job.seed)) * max(1, BLOCK_ORDERS // job.data.rows)
         )
+    if backend == "torch":  # it holds an epoch's z, and a batch of inputs, for every trial
+        held = job.data.rows * job.outputs + job.batch_size * job.data.inputs.shape[1] * job.shuffle
+        most = min(most, MOST_MET // held)
     if training.settings.method == "autograd":  # it trains them one after another
         most = 1
     rounds = -(-len(trials) // (workers * max(1, most)))

@@ -191,10 +191,12 @@ class NumbaEngine(Scorer):
             powers = np.empty((rows + 1 if job.momentum.any() else 0, 2, 3))
             # With momentum a column's three numbers are used together; without, only the sum is.
             lazy = np.zeros((d, 3), order="C" if len(powers) else "F")
-            return np.empty(d, real), lazy, powers, np.empty(job.batch_size)
+            # An average under decay is a small difference of large sums, which needs float64.
+            w = np.empty(d, float if job.average and job.weight_decay.any() else real)
+            return w, lazy, powers, np.empty(job.batch_size)
         shape = outputs, (-(-d // self.width) + 1) * self.width
         if self.function is train_lanes:
             shape = d + 1, self.width
-        # A float32 sum of many thousands of rows would lose digits.
+        # A float32 sum of that many rows would lose digits.
         pulls = np.float64 if job.batch_size > 100_000 else real
         return tuple(aligned(shape, dtype) for dtype in (real, real, np.float64, pulls))

@@ -53,7 +53,7 @@ def dot(x: Any, i: int, w: Any, coming: int) -> Any:
     """w·x for row i, while row `coming` is prefetched."""
     values, columns, starts = x
     p, high, soon = uintp(starts[i]), uintp(starts[i + 1]), uintp(starts[coming])
-    a = b = total(single())  # two sums, so that neither waits for the other
+    a = b = w.dtype.type(0)  # two sums, so that neither waits for the other
     while p + uintp(8) <= high:
         prefetch(values, (soon,))
         prefetch(columns, (soon,))
@@ -143,6 +143,7 @@ def train_sparse(x: Any, task: Any, start: Any, end: Any, seen: Any, scratch: An
                     end.memory[at] = lazy[j, 0]
                     lazy[j, 0], lazy[j, 2] = end.memory[at], 0
                 end.weights[at] = w[j]
+                w[j] = end.weights[at]
                 if AVERAGE:
                     end.totals[at] += lazy[j, 1]
                     lazy[j, 1] = 0
