@@ -34,6 +34,7 @@ READING: Flags = {
     "decimal": _flag(str, "The decimal mark: '.' or ','.", "MARK"),
     "encoding": _flag(str, "The file's text encoding, if not UTF-8.", "NAME"),
     "missing": _flag(list[str], "One more word that means a missing cell. Repeatable.", "WORD"),
+    "literal": _flag(list[str], "A word such as NA that is a value here. Repeatable.", "WORD"),
 }
 COLUMNS: Flags = {
     "target": _flag(str, "The column to predict: its name or number. Default: the last.", "COL"),

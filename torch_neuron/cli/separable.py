@@ -37,8 +37,9 @@ def separable(
             "choose another with --target, or read it as classes with --task classification"
         )
     rows, notes = dataset.encode(), list(dataset.table.notes)
+    left_out = {c.name: c.remark for c in rows.encoding.columns if c.kind == "left out"}
     for column in rows.encoding.columns:
-        if column.kind == "left out" or "missing" in column.remark:
+        if column.inputs and "missing" in column.remark:
             notes.append(f"Column {column.name!r} ({column.kind}): {column.remark}.")
     print(*notes, sep="\n", end="\n" * bool(notes), file=sys.stderr)
 
@@ -49,9 +50,11 @@ def separable(
     ] or [replace(found, label=labels[1])]
     found = replace(found, classes={p.label: p for p in proofs}) if found.classes else proofs[0]
     if as_json:
-        print(json.dumps(found.to_dict(rows.lines) | {"inputs": names}))
+        print(json.dumps(found.to_dict(rows.lines) | {"inputs": names, "left_out": list(left_out)}))
     else:
         print(found.describe(names, rows.lines, dataset.table.counted_in))
+        for name, why in left_out.items():
+            print(f"This answer leaves out column {name!r}: {why}.")
 
     if plot is not None:
         if len(proofs) > MOST_PANELS:

@@ -44,11 +44,12 @@ def train(
     from torch_neuron.tables import atomic
 
     inputs = list(filter(None, [data, validation]))
-    for path in filter(None, [out, plot]):  # before the work, not after it
-        atomic.check_destination(path, inputs)
+    if out:  # before the work, not after it
+        atomic.check_model_destination(out, inputs)
     if plot:
         from torch_neuron.classroom import plots
 
+        atomic.check_destination(plot, inputs)
         plots.check_file(plot)
         if plot.resolve() in [path.resolve() for path in (out, resume) if path]:
             raise ValueError(f"{plot} cannot hold both the model and the picture")
@@ -118,7 +119,7 @@ def export(
     from torch_neuron.tables.export import export_onnx
     from torch_neuron.tables.table import some
 
-    atomic.check_destination(out, [model])
+    atomic.check_model_destination(out, [model])
     for name, columns in export_onnx(store.load(model), out, dtype).items():
         kind = dtype if name == "inputs" else "string"
         print(f"{name}: {kind} (rows, {len(columns)}) of {some(columns, 12)}")

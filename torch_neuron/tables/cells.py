@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from torch_neuron.tables.options import Reading
 from torch_neuron.tables.table import Table, called, folded, quoted
 
 MISSING = ("", "?", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "<NA>", "\\N")
@@ -24,7 +25,28 @@ WITH_UNIT = r"^[-+(]?\p{Sc}? ?[-+]?[0-9][0-9., ]*(%|\p{Sc}|[\p{L}°][\p{L}°/]{0
 
 CLOCKS = ("", " %H:%M:%S%.f", " %H:%M", " %H:%M:%S%.f%#z", " %I:%M:%S %p", " %I:%M %p")
 DAYS = ("%Y-%m-%d", "%d.%m.%Y", "%d-%m-%Y", "%m-%d-%Y", "%d-%b-%Y", "%d %B %Y", "%B %d, %Y")
-DATED = r"^([0-9]{4}[-/][0-9]|[0-9]{1,2}[-/. ]\w+[-/. ][0-9]{4}|\p{L}+ [0-9]{1,2}, [0-9]{4})"
+# With a year of two digits, a format reads only this shape: 1.2.10 is more likely a version.
+SHORT_DAYS = {
+    "%d-%m-%y": r"^\d\d?[-/]\d\d?[-/]\d\d( |$)",
+    "%m-%d-%y": r"^\d\d?[-/]\d\d?[-/]\d\d( |$)",
+    "%y-%m-%d": r"^\d\d-\d\d-\d\d( |$)",
+    "%d.%m.%y": r"^\d\d\.\d\d\.\d\d( |$)",
+    "%d-%b-%y": r"^\d\d?[-/]\p{L}{3}[-/]\d\d( |$)",
+}
+DATED = r"^([0-9]{4}[-/][0-9]|[0-9]{1,2}[-/. ]\w+[-/. ][0-9]{2}|\p{L}+ [0-9]{1,2}, [0-9]{4})"
+
+
+def missing_words(reading: Reading) -> list[str]:
+    return [word for word in (*MISSING, *reading.missing) if word not in reading.literal]
+
+
+def without_codes(column: pl.Series, reading: Reading, decimal: str | None) -> pl.Series:
+    """With null for the numbers that the user calls missing, however the file writes them."""
+    coded = as_numbers(pl.Series(reading.missing, dtype=pl.String), decimal).drop_nulls()
+    if not len(coded) or not (column.dtype.is_numeric() or column.dtype == pl.String):
+        return column
+    values = as_numbers(column, decimal) if column.dtype == pl.String else column.cast(pl.Float64)
+    return column.set(values.is_in(coded.to_list()).fill_null(False), None)
 
 
 def _written_with(mark: str) -> str:
@@ -82,8 +104,8 @@ def shared_unit(text: pl.Series) -> str:
     return str(units[0]) if len(units) == 1 and not set(units[0]) & set("()") else ""
 
 
-def numbers(table: Table, j: int, unit: str = "") -> NDArray[Any]:
-    """Column `j` as floats, NaN where missing. A cell that is neither is refused."""
+def numbers(table: Table, j: int, unit: str = "", flags: str = "") -> NDArray[Any]:
+    """Column `j` as floats, NaN where missing. Another cell is refused, with `flags` as advice."""
     cells = table.columns[j]
     if not cells.dtype.is_numeric():
         text = cells.cast(pl.String)
@@ -93,7 +115,10 @@ def numbers(table: Table, j: int, unit: str = "") -> NDArray[Any]:
             if (unsure := stray & _undecided(text)).any():
                 _refuse(table, j, unsure, "has thousands or decimals; say which with --decimal")
             if stray.any():
-                fix = "correct it, or use --missing WORD, --categories COLUMN or --ignore COLUMN"
+                fix = f"correct it, or use --missing WORD{flags}"
+                top = (PLAIN.fullmatch(str(column[0])) for column in table.columns)
+                if stray[0] and table.named and table.separator and not any(top):
+                    fix += f"; if this line is the header, use --skip {table.lines[0] - 1}"
                 _refuse(table, j, stray, f"is not a number; {fix}")
     values = cells.to_numpy().astype(float, copy=False)
     if np.fmax.reduce(values) > LARGEST or np.fmin.reduce(values) < -LARGEST:
@@ -109,8 +134,8 @@ def _refuse(table: Table, j: int, bad: pl.Series, fault: str) -> NoReturn:
 
 
 def _as_dates(text: pl.Series, day: str) -> pl.Series:
+    text = text.set(~text.str.contains(SHORT_DAYS.get(day, "[0-9]{4}")).fill_null(False), None)
     text = text.str.replace_all("/", "-", literal=True).str.replace("([0-9])T([0-9])", "$1 $2")
-    text = text.set(~text.str.contains("[0-9]{4}").fill_null(False), None)
     found = pl.Series([None], dtype=pl.Datetime("us")).new_from_index(0, len(text))
     for clock in CLOCKS:
         more = text.str.to_datetime(day + clock, time_unit="us", strict=False)
@@ -128,9 +153,9 @@ def date_formats(text: pl.Series) -> list[str]:
         return []
     sample = text.unique(maintain_order=True)
     sample = sample.gather_every(len(sample) // 5000 + 1)
-    read = {day: _as_dates(sample, day).count() for day in DAYS}
+    read = {day: _as_dates(sample, day).count() for day in (*DAYS, *SHORT_DAYS)}
     most = max(read.values())
-    return [day for day in DAYS if read[day] == most] if 2 * most > len(sample) else []
+    return [day for day in read if read[day] == most] if 2 * most > len(sample) else []
 
 
 def dates(table: Table, j: int, day: str) -> NDArray[Any]:

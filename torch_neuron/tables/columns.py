@@ -13,10 +13,13 @@ from torch_neuron.tables.table import Table, called, counted, quoted, some
 
 MOST_CATEGORIES = 100_000
 FEW = 12  # so many distinct values can be a list of choices
+CODES = 4  # and so many can be codes with digits in them
 ENOUGH = 20  # rows from which a pattern in them is no accident
 OFTEN_MISSING = 0.05  # from this share on, being missing is an input of its own
 ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid)$|^id[\W_]|^(index|unnamed: 0)$)|[a-z]I[dD]$")
 SERIAL_NAME = re.compile(r"(?i)[\W_](no|nr|num|number)\.?$")
+COUNTER_NAME = re.compile(r"(?i)#$|(^|[\W_])(s?no|nr|n°|idx|index|serial|row(name|num)?s?)\.?$")
+NO_ANSWER = r"(?i)^(unk|missing|not? |don.?t know|tb[acd]$|refused|blank|err|#|\?)"
 Parsed = pl.Series | NDArray[Any]  # categories as they were read, or floats with NaN for missing
 Rows = NDArray[Any] | None  # row positions; None is all of them
 
@@ -65,9 +68,24 @@ def holds_numbers(text: pl.Series, decimal: str | None) -> bool:
         return True
     if words.n_unique() > min(FEW, numbers.n_unique()) or not len(numbers):
         return False  # words, or codes of which some happen to be all digits
+    lone = words.n_unique() == 1 and not words.str.contains("[0-9]").any()
+    if words.str.contains(NO_ANSWER).any() or (lone and numbers.n_unique() > CODES):
+        return True  # a scale such as 1 to 5, with a word for its gaps
     # A short list of choices, such as 2, 3, 4 and "more".
     measured = numbers.str.contains("[.,][0-9]*[1-9]").any()
     return measured or text.n_unique() > FEW or bool(words.is_unique().any())
+
+
+def unit_of(text: pl.Series, decimal: str | None, forced: bool) -> str:
+    """The unit that every number in a column has, if the column is meant as numbers."""
+    for part in (text.head(1000), text):  # most columns show at once that they have none
+        written = part.filter(part.str.contains("[0-9]"))
+        if not (unit := cells.shared_unit(written)) or forced:
+            return unit
+    coded = written.n_unique() <= CODES and written.str.contains("^[0-9]+[A-Z]+$").all()  # 3G, 4G
+    bare = text.str.replace(unit, "", literal=True).str.strip_chars()
+    bare = bare.zip_with(text.str.contains("[0-9]"), text)
+    return unit if not coded and (len(written) == len(text) or holds_numbers(bare, decimal)) else ""
 
 
 def interpret(table: Table, j: int, forced: str | None) -> tuple[Column, Parsed]:
@@ -85,13 +103,11 @@ def interpret(table: Table, j: int, forced: str | None) -> tuple[Column, Parsed]
             return Column(name, "left out", "dates that could be day or month first"), column
         if formats:
             return Column(name, "date", form=formats[0]), cells.dates(table, j, formats[0])
-        measured = (
-            forced or text.head(1000).n_unique() > FEW or text.str.contains("[0-9][.,][0-9]").any()
-        )
-        unit = cells.shared_unit(text.filter(cells.filled(text))) if measured else ""
+        unit = unit_of(text, table.decimal, bool(forced))
         if not (forced or unit or holds_numbers(text, table.decimal)):
             return Column(name, "category", _mixture(table, j)), column
-    return Column(name, "number", form=unit), cells.numbers(table, j, unit)
+    flags = ", --categories COLUMN or --ignore COLUMN"
+    return Column(name, "number", form=unit), cells.numbers(table, j, unit, flags)
 
 
 def _mixture(table: Table, j: int) -> str:
@@ -130,6 +146,7 @@ def learn(
     spread = 1.0 if constant else float(values.std() or np.ptp(values))
     remarks = [f"in {seen.form}"] * (seen.kind == "number" and bool(seen.form))
     remarks += ["as days since 1970"] * (seen.kind == "date")
+    remarks += ["years read as 1970 to 2069"] * (seen.kind == "date" and "%y" in seen.form)
     digits = ",.0f" if 1e3 <= abs(mean) < 1e9 else ".4g"
     remarks += [f"scaled (mean {mean:{digits}}, sd {spread:.4g})" if scale else "as it is"]
     if missing:
@@ -139,10 +156,13 @@ def learn(
 
 
 def _numbers_rows(table: Table, j: int, values: NDArray[Any], rows: Rows) -> bool:
-    """Whether a column counts the rows, or holds serial numbers by its name or its size."""
+    """Whether a column counts the rows or holds serial numbers, and has no name that denies it."""
     nameless, serial = table.names[j] == "column 1", SERIAL_NAME.search(table.names[j])
     index = nameless and table.named  # as pandas and R write it
-    if (j and not serial) or len(table.names) < 3 or (len(values) < ENOUGH and not index):
+    counter = nameless or serial or COUNTER_NAME.search(table.names[j])
+    if not counter or (j and not serial):  # hours or months may count up too
+        return False
+    if len(table.names) < 3 or (len(values) < ENOUGH and not index):
         return False
     if (values != values.round()).any():
         return False

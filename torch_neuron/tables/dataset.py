@@ -133,7 +133,7 @@ def load_dataset(data: Any, target: str | int | None = None, **options: Any) -> 
             raise ValueError(f"{called(table.names[at])} is the target, so it cannot be ignored")
         task = task or {"number": "regression", "category": "classification"}[kind]
 
-    table = labelled(table, at, task == "regression" if task else None, table.notes)
+    table = labelled(table, at, task == "regression" if task else None, table.notes, choosing=True)
     aim = Target.of(table, at, task)
     parsed = [
         (Column(name, "target"), table.columns[j])

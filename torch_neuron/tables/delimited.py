@@ -7,6 +7,7 @@ through Python's `csv`, which counts lines and cells.
 
 import re
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from torch_neuron.tables import cells
-from torch_neuron.tables.layout import Known, Layout, layout_of, records
+from torch_neuron.tables.layout import Known, Layout, Pattern, layout_of, records
 from torch_neuron.tables.options import Reading, Reference
 from torch_neuron.tables.table import Table, column_names, counted, find, folded, quoted, some
 
@@ -29,7 +30,7 @@ def read_delimited(
     layout = layout_of(source, data, reading, known)
     header = layout.header or []
     names = column_names(header + [""] * (layout.width - len(header)))
-    missing = [*cells.MISSING, *reading.missing]
+    missing = cells.missing_words(reading)
     as_text = {layout.width - 1 if r is None else find(names, r) for r in spelled}
     # Polars pays for each word that it must look for, so it gets those that are likely.
     likely = {cell for row in layout.sample for cell in row if cell in missing} | {*reading.missing}
@@ -43,9 +44,9 @@ def read_delimited(
     while len(columns) > needed and not columns[-1].count() and not any(header[len(columns) - 1 :]):
         columns.pop()
     names, named = names[: len(columns)], layout.header is not None
-    table = Table(
-        source, names, columns, lines, named, layout.decimal, "line", layout.separator, notes=notes
-    )
+    columns = [cells.without_codes(column, reading, layout.decimal) for column in columns]
+    marks = layout.decimal, "line", layout.separator
+    table = Table(source, names, columns, lines, named, *marks, notes=notes, empty=empty)
     first, last = columns[0], len(table) - 1
     if last > 0 and folded(str(first[last])).rstrip(":") in TOTALS and first.is_unique()[last]:
         raise ValueError(f"{table.place(last)} looks like a row of totals; delete it")
@@ -158,6 +159,7 @@ class _Reader(NamedTuple):
         while layout.header and least > 1 and not any(layout.header[least - 1 :]):
             least -= 1
         rows, lines, empty = [], [], []
+        pattern = cache(lambda: Pattern.of(layout.sample))
         beyond = first + self.data.count(b"\n", start, stop - 1) + 1
         for line, record in records(self.source, self.data, layout.separator, start, first):
             if line >= beyond:
@@ -166,6 +168,12 @@ class _Reader(NamedTuple):
             if not any(map(str.strip, record)) and (width, record) != (1, [""]):
                 empty.append(line)
                 continue
+            if "\n" in "".join(record) and (count := self._swallowed(record, least, pattern())):
+                raise ValueError(
+                    f"{self.source}, line {line}: a quote opens a cell that runs to line "
+                    f"{line + count}, over what look like whole rows; remove the stray quotes, "
+                    'or write each as "" inside a quoted cell'
+                )
             if len(record) != width:
                 if len(record) < least or any(map(str.strip, record[width:])):
                     raise ValueError(
@@ -179,6 +187,26 @@ class _Reader(NamedTuple):
             stop = len(self.data)
         frame = self._tidy(pl.DataFrame(rows, self._schema(set()), orient="row"))
         return _Block(frame, np.array(lines, np.int64), empty, stop, line)
+
+    def _swallowed(self, record: list[str], least: int, pattern: Pattern) -> int:
+        """The line ends inside a quoted cell, if each of its lines would be a row of the table."""
+        j = next(j for j, cell in enumerate(record) if "\n" in cell)
+        mark = self.layout.separator.strip(" ") or None
+        rows = [part.split(mark) for part in record[j].split("\n")]
+        rows[0], rows[-1] = record[:j] + rows[0], rows[-1] + record[j + 1 :]
+        full = [[cell.strip() for cell in row] for row in rows if "".join(row).strip()]
+        if (
+            least < 2
+            or len(full) < 2
+            or any(not least <= len(r) <= self.layout.width for r in full)
+        ):
+            return 0
+        # Prose can have the right number of commas by chance, but not the other columns' values.
+        alike = sum(
+            all(fits or row[k] in self.missing for k, fits in pattern.fits(row).items() if k != j)
+            for row in full
+        )
+        return len(rows) - 1 if 2 * alike > len(full) else 0
 
     def _tidy(self, frame: pl.DataFrame) -> pl.DataFrame:
         """Without padding, with missing cells as null, and with floats where all cells are such."""

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from torch_neuron.tables.cells import ABSENT, UNSEEN, spelling
 from torch_neuron.tables.columns import Column, Rows
-from torch_neuron.tables.table import Table, called, counted, match, some
+from torch_neuron.tables.table import Table, called, counted, match, nearest, quoted, some
 
 Array = NDArray[Any]
 BLOCK = 1 << 17  # cells encoded at a time, which stay in the cache
@@ -64,12 +64,15 @@ class Encoding:
         if self.named and table.named:
             places = zip(names, match(names, table.names), strict=True)
             found = {name: j for name, j in places if j is not None}
-            if absent := [column.name for column in self.used if column.name not in found]:
-                raise ValueError(
-                    f"{table.source} lacks a column that the model needs: {some(absent)}"
-                )
             taken = set(found.values())
-            if extra := [name for j, name in enumerate(table.names) if j not in taken]:
+            extra = [name for j, name in enumerate(table.names) if j not in taken]
+            if absent := [column.name for column in self.used if column.name not in found]:
+                near = nearest(absent[0], extra)
+                hint = f"; if {quoted(near)} is {quoted(absent[0])}, rename it" if near else ""
+                raise ValueError(
+                    f"{table.source} lacks a column that the model needs: {some(absent)}{hint}"
+                )
+            if extra:
                 notes.append(f"Ignored {counted(len(extra), 'extra column')}: {some(extra)}.")
             return found
         if len(table.names) == len(names) - 1:

@@ -5,8 +5,8 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import islice, pairwise, takewhile
-from typing import NamedTuple
+from itertools import islice, pairwise, takewhile, zip_longest
+from typing import NamedTuple, Self
 
 import polars as pl
 
@@ -17,6 +17,7 @@ from torch_neuron.tables.table import MOST_COLUMNS, counted, folded, quoted
 SEPARATORS = "\t;,| "  # in order of preference: a file with semicolons may have decimal commas too
 HEAD_ROWS, HEAD_BYTES, FEWEST_ROWS = 200, 1 << 19, 20
 LONGEST_CELL = 1 << 24
+MOST_TITLES = 10  # that are as wide as the table
 NUMBERLIKE = re.compile(r"[-+−(]?[$€£]?[.,]?\d[\d.,/:\s'eE+-]*%?\)?")
 
 
@@ -50,6 +51,29 @@ class Layout(NamedTuple):
     sample: list[list[str]]  # the first rows of data
     decimal: str | None
     notes: list[str]
+
+
+class Pattern(NamedTuple):
+    """What a row of data looks like: the columns that hold numbers, or words that repeat."""
+
+    numeric: list[int]
+    words: dict[int, set[str]]
+
+    @classmethod
+    def of(cls, rows: list[list[str]]) -> Self:
+        pattern = cls([], {})
+        for j, column in enumerate(zip_longest(*rows, fillvalue="")):
+            values = [cell for cell in column if cell not in cells.MISSING]
+            if 2 * sum(map(_is_number, values)) > len(values):
+                pattern.numeric.append(j)
+            elif 0 < 2 * len(set(values)) <= len(values):
+                pattern.words[j] = set(values)
+        return pattern
+
+    def fits(self, row: list[str]) -> dict[int, bool]:
+        """For each of these columns, whether the row's cell is like the others."""
+        numbers = {j: _is_number(row[j]) for j in self.numeric if j < len(row)}
+        return numbers | {j: row[j] in seen for j, seen in self.words.items() if j < len(row)}
 
 
 def records(
@@ -181,6 +205,39 @@ def _titles(head: list[Record], width: int) -> int:
     return 0
 
 
+def _wide_titles(source: str, head: list[Record], known: Known) -> int:
+    """How many records of several cells stand above one that is plainly the header."""
+    names, blank = set(map(folded, known.names)), {*cells.MISSING, *cells.NO_NUMBER} - {""}
+    for count, record in enumerate(head[: MOST_TITLES + 1]):
+        if 2 * len(names.intersection(map(folded, record.cells))) > len(names):
+            break
+        worded = count and not any(_is_number(cell) or cell in blank for cell in record.cells)
+        if worded and _stands_out(record, head[count + 1 :]):
+            break
+    else:
+        return 0
+    above, pattern = head[:count], Pattern.of([r.cells for r in head[count + 1 :]])
+    fits = [list(pattern.fits(title.cells).values()) for title in above]
+    if not above or any(2 * sum(each) > len(each) for each in fits):
+        return 0  # rows of data are never titles
+    if record.line > above[-1].line + 1 or all(title.filled != record.filled for title in above):
+        return count
+    if pattern.numeric:
+        return 0  # its words are refused among the numbers, with the same advice
+    raise ValueError(
+        f"{source}, line {record.line} looks like the header, with a title above it; if so use "
+        f"--skip {record.line - 1}, and if it is data, --skip {above[0].line - 1}"
+    )
+
+
+def _stands_out(record: Record, below: list[Record]) -> bool:
+    """Whether a record is a full row of words, none of which is like the cells under it."""
+    if not below or record.filled + (not record.cells[0]) < max(row.filled for row in below):
+        return False
+    fits = Pattern.of([row.cells for row in below]).fits(record.cells)
+    return len(fits) > 1 and not any(fits.values()) and not all(map(UNITS.fullmatch, record.cells))
+
+
 def _is_phrase(record: Record) -> bool:
     """Without a header to mark the table's start, only this is surely not a row of data."""
     first = record.cells[0]
@@ -207,6 +264,9 @@ def layout_of(source: str, data: bytes, reading: Reading, known: Known) -> Layou
         skip = max(len(list(takewhile(COMMENT.match, io.BytesIO(data)))) - 1, 0)
     separator = reading.separator or _separator(source, data, skip, known)
     head = _head(source, data, separator, skip)
+    if not head and reading.skip and data.strip():
+        length = counted(len(data.rstrip().splitlines()), "line")
+        raise ValueError(f"{source} has {length}, so --skip {skip} leaves nothing to read")
     if not head:
         raise ValueError(f"{source} is empty")
     width, share = _usual_width(head)
@@ -214,8 +274,13 @@ def layout_of(source: str, data: bytes, reading: Reading, known: Known) -> Layou
     if width > MOST_COLUMNS:
         raise ValueError(f"{source} has {width:,} columns; the limit is {MOST_COLUMNS:,}")
 
+    line, (mark, *words) = head[0]
+    if separator == " " and mark == "#" and len(words) + 1 != width:  # a header, or else a remark
+        head[0] = Record(line, words if len(words) == width else [" ".join([mark, *words])])
     titles = _titles(head, width) if reading.skip is None else 0
-    header = _has_header(source, head[titles:], reading, known)
+    sought = reading.skip is None and reading.header is not False
+    titles += (wide := _wide_titles(source, head[titles:], known) if sought else 0)
+    header = bool(wide) or _has_header(source, head[titles:], reading, known)
     if not header:
         titles = next((i for i in range(titles) if not _is_phrase(head[i])), titles)
     notes = []

@@ -13,7 +13,7 @@ from torch_neuron import checks
 from torch_neuron.activations import settle
 from torch_neuron.neuron import Neuron
 from torch_neuron.tables import report
-from torch_neuron.tables.cells import PLAIN
+from torch_neuron.tables.cells import MISSING, PLAIN
 from torch_neuron.tables.dataset import Encoded
 from torch_neuron.tables.encoding import AnyEncoding, in_file_units
 from torch_neuron.tables.evaluation import Evaluation
@@ -68,6 +68,14 @@ class Predictor:
     def predict(self, data: Any, **reading: Any) -> Predictions:
         """Predict every row of a path, data frame or dict. `reading` describes a file's layout."""
         table, places, notes = self._read(data, reading)
+        by_position = table.matrix is None and not (self.encoding.named and table.named)
+        if by_position and self.target.name in places:
+            notes.append(self.target.passed_over(table, places[self.target.name]))
+        if table.empty:
+            notes.append(
+                f"Empty rows get no prediction, so from line {table.empty[0]} on the output does "
+                "not line up with the file. To predict such a row, write NA in one of its cells."
+            )
         z = self._sums(self.encoding.values(table, places, notes), len(table))
         labels, values = self.target.labels, self.decide(z)
         if not labels:
@@ -126,9 +134,10 @@ class Predictor:
         for name in reading:
             checks.choice("option", name, [option.name for option in fields(Reading)])
         layout = Reading(**reading)
-        layout = replace(layout, missing=[*layout.missing, *self.missing])
         columns = self.encoding.columns
         words = [*self.target.labels, *(level for column in columns for level in column.levels)]
+        literal = [*layout.literal, *set(MISSING).intersection(words)]
+        layout = replace(layout, missing=[*layout.missing, *self.missing], literal=literal)
         names, encoding = [column.name for column in columns], self.encoding
         known = Known(names, frozenset(map(folded, words)), encoding.named, encoding.marks)
         spelled = [self.target.name, *(c.name for c in columns if c.kind == "category")]

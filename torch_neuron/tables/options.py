@@ -25,12 +25,16 @@ class Reading:
     decimal: str | None = None
     encoding: str = "utf-8"
     missing: Sequence[str] = ()  # more words that mean "no value"
+    literal: Sequence[str] = ()  # words such as NA that do not
 
     def __post_init__(self) -> None:
         separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(
             self.separator or "", self.separator
         )
-        vars(self).update(separator=separator, missing=_listed(self.missing))
+        missing, literal = _listed(self.missing), _listed(self.literal)
+        vars(self).update(separator=separator, missing=missing, literal=literal)
+        if "" in literal:
+            raise ValueError("literal must be a word; an empty cell is always missing")
         if separator is not None and (len(separator.encode()) != 1 or separator in '"\r\n'):
             raise ValueError(f"separator must be one character, tab or space, not {separator!r}")
         if self.skip is not None:

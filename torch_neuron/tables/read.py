@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from torch_neuron.tables.cells import MISSING
+from torch_neuron.tables.cells import missing_words, without_codes
 from torch_neuron.tables.delimited import read_delimited
 from torch_neuron.tables.layout import Known
 from torch_neuron.tables.libsvm import is_libsvm, read_libsvm
@@ -112,8 +112,7 @@ def _as_frame(data: Any) -> pl.DataFrame:
 
 
 def _from_frame(source: str, frame: pl.DataFrame, reading: Reading) -> Table:
-    missing, columns, notes = [*MISSING, *reading.missing], [], []
-    coded = pl.Series(reading.missing, dtype=pl.String).cast(pl.Float64, strict=False).drop_nulls()
+    missing, columns, notes = missing_words(reading), [], []
     for name, column in zip(frame.columns, frame.get_columns(), strict=True):
         kind, column = column.dtype, column.rename("cells")  # polars reads ^a.*$ as a pattern
         if kind.is_nested() or kind in (pl.Binary, pl.Object):
@@ -123,11 +122,8 @@ def _from_frame(source: str, frame: pl.DataFrame, reading: Reading) -> Table:
             column = column.dt.epoch("us").cast(pl.Datetime("us"))
         elif kind.is_numeric() or kind == pl.Duration:
             column = column if kind.is_integer() else column.cast(pl.Float64).fill_nan(None)
-            column = column.set(
-                column.cast(pl.Float64).is_in(coded.to_list()).fill_null(False), None
-            )
         else:
             column = column.cast(pl.String).str.strip_chars().replace(missing, None)
-        columns.append(column)
+        columns.append(without_codes(column, reading, reading.decimal))
     names, rows = column_names(frame.columns), np.arange(1, len(frame) + 1)
     return Table(source, names, columns, rows, True, reading.decimal, "row", notes=notes)

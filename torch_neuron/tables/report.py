@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from torch_neuron.rules import RULES
 from torch_neuron.tables.table import counted
 from torch_neuron.tables.text import aligned, printable
 
 if TYPE_CHECKING:
     from torch_neuron.tables.model import TableModel
+    from torch_neuron.training.run import Run
 
 MOST_COLUMNS = 25  # with more, neighbours that were treated alike share a line
 MOST_TERMS, MOST_EQUATIONS, WIDTH = 12, 10, 96
@@ -77,6 +79,19 @@ def equations(model: "TableModel") -> str:
     return "\n".join(lines)
 
 
+def _ending(run: "Run") -> str:
+    """Why the run stopped and what to try, in the command's terms."""
+    settings, ask = run.settings, "`torch-neuron separable` tells whether any line fits."
+    if run.stop == "cycling":
+        return f"{run.verdict}\n  More epochs cannot help. {ask}"
+    if run.stop == "max_epochs" and not run.advice.startswith("The loss"):
+        if settings.goal is None and not RULES[str(settings.rule)].on_mistakes:
+            return ""  # using up the epochs is how such a run is meant to end
+        if run.scores is not None and run.scores.mistakes:
+            return f"{run.verdict}\n  It did not converge. Try more --epochs; {ask}"
+    return f"{run.verdict} {run.advice}".rstrip()
+
+
 def as_text(model: "TableModel") -> str:
     run, neuron, settings = model.run, model.neuron, model.run.settings
     batch = {1: "a row at a time", None: "all rows at once"}.get(
@@ -92,9 +107,8 @@ def as_text(model: "TableModel") -> str:
         f"({settings.method}, on {run.backend}, in {run.form['dtype']})",
         f"  {', '.join(how)}, {settings.keep} weights",
     ]
-    # Using up the epochs is how a run without a goal is meant to end.
-    if run.stop != "max_epochs" or settings.goal is not None or run.advice.startswith("The loss"):
-        lines.append(f"  {run.verdict} {run.advice}".rstrip())
+    if ending := _ending(run):
+        lines.append(f"  {ending}")
     if model.training is not None:
         figures = model.training.summary if model.held_out else model.training
         lines.append(f"\nTrained on: {figures}")

@@ -28,6 +28,7 @@ class Table:
     separator: str = ""
     matrix: Any = None  # LIBSVM's features as CSR, by their index; its one column is the label
     notes: list[str] = field(default_factory=list)
+    empty: Sequence[int] = ()  # the lines of the empty rows among the others
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -47,8 +48,8 @@ class Table:
         count = f"a number from 1 to {len(self.names)}"
         if not self.named:
             hint = f"it has no header, so give {count}"
-        elif near := get_close_matches(str(reference), self.names, n=1):
-            hint = f"did you mean {near[0]!r}?"
+        elif near := nearest(str(reference), self.names):
+            hint = f"did you mean {near!r}?"
         else:
             hint = f"give {count} or one of {some(self.names, 12)}"
         raise ValueError(f"{self.source} has no column {reference!r}; {hint}")
@@ -57,6 +58,12 @@ class Table:
 def folded(name: str) -> str:
     """A name without the case, padding and Unicode form in which files differ."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def nearest(name: str, names: Iterable[str]) -> str | None:
+    """The one of `names` that may be another spelling of `name`."""
+    spellings = {folded(other): other for other in names}
+    return next((spellings[near] for near in get_close_matches(folded(name), spellings, 1)), None)
 
 
 def match(wanted: Iterable[str], names: Sequence[str]) -> list[int | None]:

@@ -8,10 +8,11 @@ import polars as pl
 from numpy.typing import NDArray
 
 from torch_neuron.tables import cells
-from torch_neuron.tables.columns import ENOUGH, FEW, holds_numbers
+from torch_neuron.tables.columns import ENOUGH, holds_numbers, unit_of
 from torch_neuron.tables.table import Table, called, counted, quoted, some
 
 MOST_CLASSES = 1000
+AS_CLASSES = " or --task classification"
 MOST_SCORES = 20  # whole numbers with up to so many values, which repeat, are classes
 
 
@@ -29,16 +30,20 @@ class Target:
         name, column = table.names[j], table.columns[j]
         distinct, text, unit = column.n_unique(), column.dtype == pl.String, ""
         if task != "classification" and (task or distinct > 2):
-            unit = cells.shared_unit(column) if text and (task or distinct > FEW) else ""
+            unit = unit_of(column, table.decimal, bool(task)) if text else ""
             if task or unit or _is_quantity(table, j, distinct):
                 return cls(name, unit=unit)
         where = f"the target of {table.source}, {called(name)},"
-        if distinct > MOST_CLASSES or (
-            not task and distinct > ENOUGH and 2 * distinct > len(column)
-        ):
+        spread = f"{where} has {distinct:,} different values in {counted(len(column), 'row')}"
+        if distinct > MOST_CLASSES:
             raise ValueError(
-                f"{where} has {distinct:,} different values in {counted(len(column), 'row')}, too "
-                f"many for classes (the limit is {MOST_CLASSES:,}); choose another with --target"
+                f"{spread}, too many for classes (the limit is {MOST_CLASSES:,}); choose another "
+                "with --target"
+            )
+        if not task and distinct > ENOUGH and 2 * distinct > len(column):
+            raise ValueError(
+                f"{spread}, so it looks like an id or free text; choose another with --target, or "
+                "use --task classification"
             )
         labels = tuple(cells.levels_of(column))
         if len(labels) < 2:
@@ -74,6 +79,26 @@ class Target:
             )
         return codes
 
+    def passed_over(self, table: Table, j: int) -> str:
+        """A note that column `j` is taken for this target by its place, if it can be that."""
+        column = table.columns[j].drop_nulls()
+        if self.labels:
+            foreign = pl.Series(cells.codes(column, self.labels) == cells.UNSEEN)
+        else:
+            text = column.cast(pl.String)
+            foreign = cells.as_numbers(text, table.decimal, self.unit).is_null() & cells.filled(
+                text
+            )
+        if 2 * foreign.sum() > len(column):
+            cell = quoted(cells.spelling(column.filter(foreign)[0]))
+            kind = f"one of {some(self.labels)}" if self.labels else "a number"
+            raise ValueError(
+                f"{table.source}: column {j + 1} stands where the target does, but {cell} is not "
+                f"{kind}; columns are matched by position here, so remove any extra one, such "
+                "as an id"
+            )
+        return f"Ignored column {j + 1}, which stands where the target did in training."
+
 
 def _is_quantity(table: Table, j: int, distinct: int) -> bool:
     column = table.columns[j]
@@ -84,16 +109,19 @@ def _is_quantity(table: Table, j: int, distinct: int) -> bool:
             return False
     elif not column.dtype.is_numeric():
         return False
-    values = pl.Series(cells.numbers(table, j))
+    values = pl.Series(cells.numbers(table, j, flags=AS_CLASSES))
     distinct = values.n_unique()
     repeated = distinct <= MOST_SCORES and 2 * distinct <= len(values)
     return distinct > 2 and not (repeated and (values == values.round()).all())
 
 
-def labelled(table: Table, j: int, numeric: bool | None, notes: list[str]) -> Table:
+def labelled(
+    table: Table, j: int, numeric: bool | None, notes: list[str], choosing: bool = False
+) -> Table:
     """The rows that have a target in column `j`. Any others are named in `notes`.
 
     Among `numeric` targets a dash or "none" is a missing one. None: see whether they are.
+    `choosing` is true for a new model, whose target and classes the user can still change.
     """
     column = table.columns[j]
     present = column.is_not_null()
@@ -110,8 +138,15 @@ def labelled(table: Table, j: int, numeric: bool | None, notes: list[str]) -> Ta
         return table
     keep, name = present.to_numpy(), table.names[j]
     if not keep.any():
-        raise ValueError(f"the target of {table.source}, {called(name)}, has no values")
+        hint = "; choose another with --target" * choosing
+        raise ValueError(f"the target of {table.source}, {called(name)}, has no values{hint}")
     lines = table.lines[~keep].tolist()
     where = f"{table.counted_in} {some(lines)}"
     notes.append(f"Left out {counted(len(lines), 'row')} with no {name!r} ({where}).")
+    if (
+        choosing
+        and column.dtype == pl.String
+        and not holds_numbers(column.drop_nulls(), table.decimal)
+    ):
+        notes[-1] += " If a word such as NA is a class there, keep it with --literal NA."
     return table.only(keep)
