@@ -29,6 +29,7 @@ from torch_neuron.training.trials import Sweep
 MOST_TRIALS = 4_000_000
 MOST_WEIGHTS = 500_000_000  # in the result
 BLOCK_WEIGHTS = {"numba": 1 << 16, "torch": 1 << 20, "triton": 1 << 22}  # trained at a time
+BLOCK_WORK = 1 << 30  # weight-rows
 BLOCK_ORDERS = 1 << 23  # row numbers held for one epoch of a block
 
 
@@ -182,6 +183,10 @@ def _blocks(training: Training, processes: int) -> list[Array]:
     if backend == "torch":  # it holds an epoch's z, and a batch of inputs, for every trial
         held = job.data.rows * job.outputs + job.batch_size * job.data.inputs.shape[1] * job.shuffle
         most = min(most, MOST_MET // held)
+    if backend == "numba":  # Ctrl-C waits for a batch of every trial in the block
+        most = min(
+            most, BLOCK_WORK // (job.batch_size * job.outputs * (job.data.inputs.shape[1] + 32))
+        )
     if training.settings.method == "autograd":  # it trains them one after another
         most = 1
     rounds = -(-len(trials) // (workers * max(1, most)))

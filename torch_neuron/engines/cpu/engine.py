@@ -16,6 +16,7 @@ from torch_neuron.engines.cpu.scoring import CALL, RECORD, SHARE, Scorer, row_co
 from torch_neuron.engines.cpu.sparse import train_sparse
 from torch_neuron.tensors import Array
 
+BLOCK = 1 << 15  # about half the weights that a sweep trains in one call
 STAGE = 1 << 22  # bytes of shuffled rows gathered at a time; smaller data needs no gathering
 
 
@@ -148,10 +149,9 @@ class NumbaEngine(Scorer):
     def _span(self) -> int:
         """Whole batches of rows for one call. Spans affect rounding, so only shapes decide them."""
         job, data = self.job, self.job.data
-        lanes = 64 if self.many and not data.sparse else 1
-        span = min(
-            CALL // (row_cost(data, job.outputs) * lanes), max(16_384, RECORD // job.outputs)
-        )
+        together = max(1, min(len(job.lr), BLOCK // (job.outputs * data.inputs.shape[1])))
+        span = CALL // (row_cost(data, job.outputs) * together)
+        span = min(span, max(16_384, RECORD // job.outputs))
         if self.staged:
             span = min(span, STAGE * data.rows // data.inputs.nbytes)
         return max(1, span // job.batch_size) * job.batch_size
