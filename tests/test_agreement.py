@@ -119,8 +119,9 @@ def test_epochs_cut_into_several_calls_agree(layout, momentum, monkeypatch):
 
 
 @pytest.mark.parametrize("outputs", [1, 3])
-def test_large_shuffled_data_agrees(outputs):
+def test_large_shuffled_data_agrees(outputs, monkeypatch):
     """Large enough for rows to be gathered, and for threads to relay or to split the outputs."""
+    monkeypatch.setattr("torch_neuron.engines.cpu.engine.STAGE", 570_000)
     neuron, x, t = problem("sigmoid", 70_001, 17, outputs)
     weight = np.random.default_rng(0).integers(0, 3, len(x))
     result = compare(neuron, x, t, epochs=2, batch_size=999, momentum=0.5, sample_weight=weight)

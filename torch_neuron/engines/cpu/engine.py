@@ -17,7 +17,7 @@ from torch_neuron.engines.cpu.sparse import train_sparse
 from torch_neuron.tensors import Array
 
 BLOCK = 1 << 15  # about half the weights that a sweep trains in one call
-STAGE = 1 << 22  # bytes of shuffled rows gathered at a time; smaller data needs no gathering
+STAGE = 1 << 22  # bytes of shuffled rows gathered at a time, and never more than 1/40 of them
 
 
 class Task(NamedTuple):
@@ -68,10 +68,9 @@ class NumbaEngine(Scorer):
         }
         # Random rows arrive several times sooner to a plain copy than to a loop that also learns.
         large = not data.sparse and data.inputs.nbytes > 2 * STAGE
-        self.staged = large and job.shuffle and not self.many and job.outputs == 1
-        self.staged = (
-            self.staged and data.inputs.flags.c_contiguous and job.batch_size * columns < STAGE // 8
-        )
+        alone = job.shuffle and not self.many and job.outputs == 1
+        fits = large and data.inputs.flags.c_contiguous and job.batch_size * columns < STAGE // 32
+        self.staged = alone and fits and data.inputs.nbytes > 16 * STAGE
         if data.sparse:
             self.function: Any = train_sparse
         elif together >= 4 and job.batch_size == 1 and columns <= 2048:
@@ -153,7 +152,7 @@ class NumbaEngine(Scorer):
         span = CALL // (row_cost(data, job.outputs) * together)
         span = min(span, max(16_384, RECORD // job.outputs))
         if self.staged:
-            span = min(span, STAGE * data.rows // data.inputs.nbytes)
+            span = min(span, STAGE * data.rows // data.inputs.nbytes, data.rows // 40)
         return max(1, span // job.batch_size) * job.batch_size
 
     def _task(self, trials: Array, orders: Orders) -> Task:
