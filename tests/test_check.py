@@ -231,6 +231,62 @@ def test_a_bare_zero_is_not_a_tenth_cut_off():
     assert found([{"step": 4, "w1": 0.2}], **arguments) == [(4, "w1")]  # 0.3 is not 0.2999…
 
 
+def sheet(text):
+    return list(csv.DictReader(text.split(" / ")))
+
+
+@pytest.mark.parametrize(
+    ("text", "slips"),
+    [
+        ("step,w1,w2 / 15,2.005,1.505 / 16,2.005,1.505", []),
+        ("step,delta,dw1,change1,w1 / 15,0.00107,,,2.0051 / 16,0.00082,0,0,2.0051", []),
+        ("step,dw1,w1 / 15,0.00048,2.0051 / 16,0.00037,2.0051", []),
+        ("step,w1 / 15,2.005 / 16,2.069", []),  # where the student stops is not marked
+        ("step,w1 / 15,2.005 / 16,2.015", [(16, "w1")]),
+        ("step,w1 / 2,0.5326 / 3,0.5326", [(3, "w1")]),
+        ("step,delta,w1 / 2,0.0969,0.5326 / 3,0.0008,0.5326", [(3, "delta")]),
+    ],
+)
+def test_no_update_is_needed_where_the_goal_is_met(text, slips):
+    assert found(sheet(text), **read_problem(PROBLEM)) == slips
+
+
+def test_with_several_rows_the_goal_stops_the_run_before_an_epoch():
+    arguments = {"neuron": Neuron.from_weights([0.9], None, "identity"), "lr": 0.5}
+    arguments |= {"inputs": [[1], [2]], "targets": [1, 2], "goal_on": "error"}
+    assert found([{"step": 1, "w1": "0.900"}], **arguments, goal=0.3) == []
+    assert found([{"step": 1, "w1": "0.900"}], **arguments, goal=0.15) == [(1, "w1")]
+
+
+@pytest.mark.parametrize("places", [None, 3])
+def test_whole_numbers_do_not_pass_for_fractions(places):
+    arguments = read_problem(PROBLEM) | {"places": places}
+    zeros = sheet("step,net,output,delta,w1,w2 / 1,0,0,0,0,0 / 2,0,0,0,0,0")
+    assert {(1, "net"), (1, "output"), (1, "w1"), (2, "output")} <= {*found(zeros, **arguments)}
+    steps = sheet("step,output,delta / 1,1,0 / 2,1,0")
+    assert found(steps, **arguments) == [(1, "output"), (2, "output")]
+
+
+def test_whole_numbers_are_read_to_the_problems_places():
+    arguments, answers = read_problem(PROBLEM), [{"step": 1, "dw1": 0}]  # 0.047
+    assert found(answers, **arguments) == []
+    assert found(answers, **arguments, places=3) == [(1, "dw1")]
+    assert found(rows_of(explain(**arguments, places=0)), **arguments, places=0) == []
+
+
+@pytest.mark.parametrize("steps", [4, 12, 30])
+def test_an_error_made_at_every_step_is_followed_and_named_at_each(steps):
+    w, rows = 0.4, []
+    for step in range(1, steps + 1):
+        y = 1 / (1 + math.exp(0.5 - 2 * w))
+        w += 0.45 * y * (1 - y) ** 2
+        rows.append({"step": step, "w1": f"{w:.4f}", "w2": f"{w - 0.5:.4f}"})
+    mistakes = check(**read_problem(PROBLEM), answers=rows).mistakes
+    assert [m.step for m in mistakes if m.column == "w1"] == [*range(2, steps + 1)]
+    assert all("missing momentum" in m.cause for m in mistakes)
+    assert mistakes[2].expected == pytest.approx(0.5310 + 0.9 * (0.4904 - 0.4468), abs=1e-4)
+
+
 @pytest.mark.parametrize("places", [None, 4])
 def test_both_ends_of_a_long_run_are_marked(places):
     arguments = exercise(5, ("delta", "sigmoid")) | {"epochs": 600, "lr": 0.1}
@@ -272,6 +328,7 @@ def test_answers_as_people_save_them(tmp_path, way):
         ("step,b\n1,0.5", "the problem has no bias"),
         ("step,net,Net\n1,0.3,0.3", "two columns named 'net'"),
         ("net,output\n0.3,0.5", "no line names the columns"),
+        ("net,output\n0.3,0.5", "'step' is missing"),
         ("", "no line names the columns"),
         ("step,net\n1,", "no values to check"),
         ("step,net\n0,0.3", "line 2 needs a step"),

@@ -32,14 +32,14 @@ class Written(NamedTuple):
 Sheet = dict[int, dict[Column, Written]]  # by step, in order
 
 
-def read_answers(answers: Any, columns: list[Column]) -> Sheet:
-    """The cells of a CSV file, or of a list with one dict a step."""
+def read_answers(answers: Any, columns: list[Column], places: int | None) -> Sheet:
+    """The cells of a CSV file, or of a list with one dict a step. `places` is the problem's."""
     if not isinstance(answers, str | PathLike):
-        return _sheet(list(_given(answers)), columns, ",")
+        return _with_whole_numbers(_sheet(list(_given(answers)), columns, ","), places)
     text = read_text(answers)
     try:
         separator, records = _records(text)
-        return _sheet(records, columns, separator)
+        return _with_whole_numbers(_sheet(records, columns, separator), places)
     except (ValueError, csv.Error) as error:
         raise ValueError(f"{answers}: {error}") from None
 
@@ -66,7 +66,10 @@ def _records(text: str) -> tuple[str, list[Record]]:
                 reader = csv.reader(lines[at + 1 :], delimiter=separator, skipinitialspace=True)
                 rows = ((f"line {at + 1 + reader.line_num}", row) for row in reader)
                 return separator, list(_named(header, rows))
-    raise ValueError("no line names the columns; begin with one such as step,net,output,delta")
+    raise ValueError(
+        "no line names the columns, as the heading 'step' is missing or alone; "
+        "begin with a line such as step,net,output,delta"
+    )
 
 
 def _named(header: list[str], rows: Iterable[tuple[str, list[str]]]) -> Iterator[Record]:
@@ -127,11 +130,11 @@ def _sheet(records: list[Record], columns: list[Column], separator: str) -> Shee
         sheet[int(step)] = row
     if not any(sheet.values()):
         raise ValueError("there are no values to check")
-    return _whole_numbers_in_context({step: sheet[step] for step in sorted(sheet) if sheet[step]})
+    return {step: sheet[step] for step in sorted(sheet) if sheet[step]}
 
 
-def _whole_numbers_in_context(sheet: Sheet) -> Sheet:
-    """Among decimals a bare 0 stands for 0.0, and is no way to write 0.1 or 0.9."""
+def _with_whole_numbers(sheet: Sheet, asked: int | None) -> Sheet:
+    """A bare 0 stands for 0.0, or for 0.000 if three places are `asked`, and never for 0.3."""
     fewest: dict[str, int] = {}
     for row in sheet.values():
         for column, (_, places, _) in row.items():
@@ -139,6 +142,8 @@ def _whole_numbers_in_context(sheet: Sheet) -> Sheet:
                 fewest[column.field] = min(places, fewest.get(column.field, places))
     for row in sheet.values():
         for column, (value, places, text) in row.items():
-            if not places and abs(value) < 10:
-                row[column] = Written(value, fewest.get(column.field, min(len(fewest), 1)), text)
+            if not places and asked is not None:
+                row[column] = Written(value, asked, text)
+            elif not places and abs(value) < 10:
+                row[column] = Written(value, fewest.get(column.field, 1), text)
     return sheet

@@ -81,15 +81,15 @@ def check(
     ('output', 'a base-2 sigmoid: the base is e')
     """
     problem = pose(neuron, inputs, targets, sample_weight, settings)
-    columns = columns_of(problem)
-    sheet = read_answers(answers, columns)
+    columns, places = columns_of(problem), checked_places(places)
+    sheet = read_answers(answers, columns, places)
     most = problem.data.rows * problem.settings.epochs
     if (last := max(sheet)) > most + SPARE_STEPS:
         raise ValueError(
             f"the answers reach step {last:,}, but the problem's {problem.settings.epochs:,} "
             f"epoch(s) have {most:,} steps"
         )
-    marker = Marker(problem, sheet, checked_places(places))
+    marker = Marker(problem, sheet, places)
     with torch.inference_mode():
         mistakes = [*_miscopied(marker.course, sheet), *_slips(marker)]
     order = {column.name: at for at, column in enumerate(columns)}

@@ -26,7 +26,7 @@ from torch_neuron.training.fit import ONLY, begin, form_of
 from torch_neuron.training.loop import MOST_VALUES
 from torch_neuron.training.plan import Problem
 from torch_neuron.training.run import Run, Scores, as_records, figures
-from torch_neuron.training.state import kept
+from torch_neuron.training.state import State, kept
 from torch_neuron.training.stopping import GOING, STOPS
 
 CURVE_POINTS = 2000
@@ -161,6 +161,13 @@ class Course:
         """The inputs, target and importance that are presented after `done` steps."""
         at = done % self.job.data.rows
         return self.rows.batch(slice(at, at + 1))
+
+    def meets_goal(self, weights: Array) -> Array:
+        """Whether `fit` would stop before an epoch, at each of `weights` (count, out, in + 1)."""
+        trials = np.zeros(len(weights), ONLY.dtype)
+        state = State.new(np.ascontiguousarray(weights), "last")
+        stops = self.training.judge.before(self.training.engines.at(0), trials, state)
+        return np.asarray(stops != GOING)
 
     def finish(self, last: int) -> Ending:
         """Run `fit`'s loop to its stop, keeping no more than it takes to show the `last` steps."""

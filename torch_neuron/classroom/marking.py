@@ -107,7 +107,11 @@ class Marker:
         traits = torch.tensor(self.habits, dtype=torch.float64).repeat_interleave(sizes, 0)
         self.trust, self.kept, self.carry, self.subtracts = traits.T[..., None, None]
         self.coins = np.random.default_rng(0)
+        # The first of a habit wins its ties, so that is the one to go on from every slip.
+        self.leads = torch.zeros(len(self.trust), 1, 1, dtype=torch.bool)
+        self.leads[[int(habit[0]) for habit in self.groups]] = True
         self.peak = least_peak(self.course).expand(len(self.trust), -1, -1)
+        self.dropped = torch.zeros(self.peak.shape, dtype=torch.bool)  # slips not gone on from
         counts, position = torch.zeros(len(self.habits)), self.course.start
         done, (before, previous) = 0, self._everyone(*position[1:])
         right: Course | None = None
@@ -122,6 +126,7 @@ class Marker:
                 parents, counts = marked.parents, marked.counts
                 state = marked.used["after"], change, self.peak
                 before, previous, self.peak = (part.index_select(0, parents) for part in state)
+                self.dropped = self.dropped[parents]
             done = number
 
     def _everyone(self, *arrays: np.ndarray) -> list[Tensor]:
@@ -162,33 +167,64 @@ class Marker:
         written, unit = self._cells(step, follows)
         slack = {field: self.slack * sizes[field] for field in written}
         slips = {field: torch.zeros(follows[field].shape, dtype=torch.bool) for field in written}
-        carries = {field: self._toss(students, 1, 1) < 0.5 for field in written}
+        carries = {field: (self._toss(students, 1, 1) < 0.5) | self.leads for field in written}
+        resting, own_values = {"dw": 0 * before, "change": 0 * before, "after": before}, Fields()
+
+        def misfits(field: str, part: slice, value: Tensor) -> Tensor:
+            cells, *rest = (v[field][..., part] for v in (written, unit, slack))
+            return ~cells.isnan() & ~fits(value, cells, *rest)
 
         def pen(field: str, part: slice, value: Tensor) -> Tensor:
             if self.copies.get(field):
                 return value
+            if field in resting and field in written and misfits(field, part, value).any():
+                # Where the goal is met, the update may be left unmade.
+                still = resting[field][..., part]
+                stays = misfits(field, part, value).any((1, 2))
+                stays &= ~misfits(field, part, still).any((1, 2))
+                if stays.any():
+                    stays &= self._may_stop(step, before, own_values)
+                    value = torch.where(stays[:, None, None], still, value)
             trusts = self._toss(*value.shape) < self.trust
             rounded = on_paper(value, self.kept, self.carry)
             own = torch.where(trusts & (self.kept >= 0), rounded, value)
             if field not in written:
                 return own
             cells, filled = written[field][..., part], ~written[field][..., part].isnan()
-            wrong = filled & ~fits(value, cells, unit[field][..., part], slack[field][..., part])
+            wrong = misfits(field, part, value)
             follows[field][..., part], slips[field][..., part] = value, wrong
             takes = torch.where(wrong, carries[field], trusts)
-            return torch.where(filled & takes, cells, own)
+            own_values[field] = torch.where(filled & takes, cells, own)
+            return own_values[field]
 
         used = rework(lesson, row, before, previous, pen)
         # A slip in a new weight may have been made in a change that was not written down.
-        subtracts = self.subtracts > 0
+        subtracts, never = self.subtracts > 0, torch.zeros_like(self.dropped)
         if "after" in slips:
-            subtracts = subtracts | (slips["after"] & (self._toss(students, 1, 1) < 0.5))
-        change = torch.where(subtracts, used["after"] - before, used["change"])
+            coin = self._toss(students, 1, 1) < 0.5
+            coin = torch.where(self.leads, "change" not in written, coin)
+            subtracts = subtracts | (slips["after"] & coin)
+        # Nobody subtracts a weight that they never had: that could explain a real slip away.
+        change = torch.where(subtracts & ~self.dropped, used["after"] - before, used["change"])
+        self.dropped = slips["after"] & ~carries["after"] if "after" in slips else never
 
         found = sum((wrong.sum((1, 2)) for wrong in slips.values()), torch.zeros(students))
         parents, fewest = self._survivors(found)
         work = written, unit, slack, follows, used, slips
         return Marked(step, before, previous, *work, parents, counts + fewest), change
+
+    def _may_stop(self, step: int, before: Tensor, own: Fields) -> Tensor:
+        """Which students meet the goal here, by their weights or by a lone row's own values."""
+        course, settings, rows = self.course, self.problem.settings, self.problem.data.rows
+        if settings.goal is None or (step - 1) % rows:
+            return torch.zeros(len(before), dtype=torch.bool)
+        met = torch.from_numpy(course.meets_goal(before.numpy()))
+        target, tested = course.row(0)[1], {"delta": own.get("delta")}
+        if target is not None and "output" in own:
+            tested["error"] = target.mT - own["output"]
+        if rows == 1 and (values := tested.get(settings.goal_on)) is not None:
+            met |= values.abs().amax((1, 2)).round(decimals=14) < settings.goal
+        return met
 
     def _survivors(self, found: Tensor) -> tuple[Tensor, Tensor]:
         """Within each habit, those who found the fewest slips take the places of the others."""
