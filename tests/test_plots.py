@@ -142,6 +142,24 @@ def test_the_error_surface_is_the_rules_loss_and_paths_leave_the_start():
         assert 0.5 * ((path.vertices - [2, 1]) ** 2).sum(1) == pytest.approx(level, abs=1e-3)
 
 
+@pytest.mark.parametrize(("lrs", "momenta"), [(7, 3), (10, 3), (10, 10)])
+@pytest.mark.parametrize("value", [0.00954, 1.23e-7])
+def test_the_heat_maps_labels_stand_apart(lrs, momenta, value):
+    values = np.linspace(value, 1.04 * value, lrs * momenta).reshape(lrs, momenta)
+    ax = plots.heat_map(range(lrs), range(momenta), values, log=True, ax=new())
+    ax.figure.savefig(io.BytesIO())
+    assert len(ax.texts) == values.size
+    assert max(text.get_window_extent().width for text in ax.texts) < 0.85 * ax.bbox.width / lrs
+
+
+def test_the_view_widens_for_a_boundary_unless_that_would_squash_the_rows():
+    path = [[0.4, -0.1, 0], [2, 1.5, 0], [1, 1, 30]]
+    assert not any(ax.texts for ax in plots.boundary_strip(STEP, [[1, 1]], [1], path))
+    for bias, notes in ((1.5, []), (100, ["the boundary is out of view"])):
+        ax = plots.boundary(Neuron.from_weights([1, 1], bias, "step"), BITS, AND, ax=new())
+        assert [text.get_text() for text in ax.texts] == notes
+
+
 def test_the_heat_map_has_lr_across_and_hatches_divergence():
     ax = plots.heat_map([0.1, 1, 10], [0, 0.9], [[1, 2], [3, 4], [5, math.nan]], ax=new())
     assert ax.images[0].get_array().tolist() == [[1, 3, 5], [2, 4, None]]

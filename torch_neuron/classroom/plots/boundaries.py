@@ -23,6 +23,7 @@ from torch_neuron.training.run import Run
 
 Names = Sequence[object] | None
 Entries = list[tuple[Artist, object]]
+NEAR = 3  # half-widths of the view; to take in a boundary farther off would squash the rows
 BESIDE: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1.01, 1), "frameon": False}
 RING: dict[str, Any] = {"marker": "o", "ms": 20, "mfc": "none", "mec": "black", "mew": 2, "ls": ""}
 
@@ -193,16 +194,37 @@ def _frames(
     return frames
 
 
-def _stage(ax: Axes, scene: Scene, from_origin: bool, title: str | None) -> Entries:
-    """Square axes with the rows on them."""
-    seen = scene.points[scene.shown]
-    if from_origin:
-        seen = np.vstack([seen, [0, 0], scene.lines[..., :2].reshape(-1, 2)])
+def _view(seen: Array, equal: bool, few: bool) -> tuple[Array, Array]:
+    """The middle and the half-widths of a view that holds the points `seen`."""
     middle, span = (seen.max(0) + seen.min(0)) / 2, np.ptp(seen, axis=0)
     span = np.where(span > 0, span, span.max() or np.abs(middle).max() or 1)
     # A right angle looks like one only on equal scales, so keep them unless they flatten a column.
-    half = np.full(2, span.max()) if from_origin or span.max() < 3 * span.min() else span
-    half = half * (0.8 if len(scene.shown) <= 8 else 0.56)
+    half = np.full(2, span.max()) if equal or span.max() < 3 * span.min() else span
+    return middle, half * (0.8 if few else 0.56)
+
+
+def _missed(scene: Scene, middle: Array, half: Array) -> Array:
+    """The nearest point of each boundary that the view misses and should be widened for.
+
+    That is the last boundary if it is near, or every one if a lone point leaves nothing to squash.
+    """
+    lone = not np.ptp(scene.points[scene.shown], axis=0).any()
+    lines = scene.lines[slice(None) if lone else slice(-1, None), 0]
+    lines = lines[lines[:, :2].any(1) & (scene.lines.shape[1] == 1)]
+    normal, side = lines[:, :2] * half, lines[:, :2] @ middle + lines[:, 2]
+    length = np.hypot(*normal.T)
+    away = side / length  # in half-widths
+    wanted = (np.abs(side) > 0.9 * np.abs(normal).sum(1)) & (lone | (np.abs(away) < NEAR))
+    return np.asarray((middle - half * normal * (away / length)[:, None])[wanted])
+
+
+def _stage(ax: Axes, scene: Scene, from_origin: bool, title: str | None) -> Entries:
+    """Square axes with the rows on them."""
+    seen, few = scene.points[scene.shown], len(scene.shown) <= 8
+    if from_origin:
+        seen = np.vstack([seen, [0, 0], scene.lines[..., :2].reshape(-1, 2)])
+    seen = np.vstack([seen, _missed(scene, *_view(seen, from_origin, few))])
+    middle, half = _view(seen, from_origin, few)
     ax.set(xlim=middle[0] + half[0] * np.array([-1, 1]), box_aspect=1)
     ax.set(ylim=middle[1] + half[1] * np.array([-1, 1]))
     ax.locator_params(nbins=5)

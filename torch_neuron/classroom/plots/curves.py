@@ -22,6 +22,7 @@ from torch_neuron.training.fit import ONLY
 from torch_neuron.training.run import Run, figures
 
 MOST_MARKERS = 30  # on one curve
+LABEL_ROOM = 390  # points of type × characters that fit along a heat map, with gaps between
 GRID = 61  # points along each side of an error surface
 OUTLINE = [withStroke(linewidth=3, foreground="0.15")]  # a path must show on every shade of grey
 HATCH: dict[str, Any] = {"fc": "white", "ec": "0.4", "hatch": "xx", "lw": 0, "zorder": -1}
@@ -178,13 +179,18 @@ def heat_map(
     if len(known):
         ax.figure.colorbar(image, ax=ax).set_label(label, fontsize=13, **style.LITERAL)
     if max(grid.shape) <= 10:
-        for j, i in np.argwhere(~np.ma.getmaskarray(grid)):
-            value = grid[j, i]
-            ink = "white" if scale(value) < 0.55 else "black"
-            text = f"{value:.0f}" if 100 <= abs(value) < 1e5 else f"{value:.3g}"
-            ax.text(
-                i, j, text, ha="center", va="center", color=ink, fontsize=min(11, 66 / len(lrs))
-            )
+        texts = [f"{value:.0f}" if 100 <= abs(value) < 1e5 else f"{value:.3g}" for value in known]
+        longest = max(map(len, texts), default=1)
+        up, across = (min(11, LABEL_ROOM / (cells * longest)) for cells in grid.shape)
+        upright = across < min(7, up)  # too small to read across a narrow cell
+        look: dict[str, Any] = {"fontsize": up if upright else across, "rotation": 90 * upright}
+        for (j, i), text in zip(np.argwhere(~np.ma.getmaskarray(grid)), texts, strict=True):
+            ink = "white" if scale(grid[j, i]) < 0.55 else "black"
+            ax.text(i, j, text, ha="center", va="center", color=ink, **look)
+        ax.set_xticks(np.arange(1, len(lrs)) - 0.5, minor=True)
+        ax.set_yticks(np.arange(1, len(momenta)) - 0.5, minor=True)
+        ax.tick_params(which="minor", length=0)
+        ax.grid(which="minor", color="white", lw=1)
     for axis, ticks in ((ax.xaxis, lrs), (ax.yaxis, momenta)):
         at = range(0, len(ticks), -(-len(ticks) // 10))
         axis.set_ticks(at, [f"{ticks[i]:.3g}" for i in at])
