@@ -313,6 +313,8 @@ def test_the_command_draws(cli, tmp_path):
         ("[[1, 1]]", "[[1, 1], [0]]", "inputs is ragged"),
         ("[0.4, -0.1]", "[[0.4, -0.1], [1]]", "weights is ragged"),
         ("[0.4, -0.1]", "[0.4]", "needs (rows, 1)"),
+        ("[0.4, -0.1]", "[0.4, -0.1, 0.2]", "p.toml: weights has 3 value(s)"),
+        ("targets = [1]", "targets = [1, 0]", "targets"),
         ("weights = [0.4, -0.1]", "", "'weights' is missing"),
         ("targets = [1]", "", "needs targets"),
         ('"sigmoid"', '"sigmod"', "did you mean 'sigmoid'?"),
@@ -327,7 +329,17 @@ def test_a_faulty_problem_file_names_the_fault(cli, tmp_path, old, new, message)
     status, out, err = cli("explain", tmp_path / "p.toml")
     assert (status, out) == (2, "")
     assert message in err
+    assert "p.toml" in err
     assert len(err.splitlines()) <= 2
+
+
+@pytest.mark.parametrize(
+    ("activation", "text"),
+    [("step", "step(-0.2)"), ("tanh", "tanh(-0.2)"), ("relu", "max(0, -0.2)")],
+)
+def test_a_negative_argument_has_one_pair_of_brackets(activation, text):
+    neuron = Neuron.from_weights([-0.2], None, activation)
+    assert f"= {text} =" in explain(neuron, [[1]], [1], epochs=1).text()
 
 
 def test_a_problem_file_from_notepad_with_pasted_minus_signs(tmp_path):

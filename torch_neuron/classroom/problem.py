@@ -7,8 +7,10 @@ from typing import Any
 from unicodedata import normalize
 
 from torch_neuron import checks
+from torch_neuron.classroom.course import checked_places, pose
 from torch_neuron.neuron import Neuron
 from torch_neuron.settings import NAMES
+from torch_neuron.tensors import as_array
 
 NEURON = ("weights", "bias", "activation", "threshold", "fire_at_threshold", "gain")
 KEYS = ("inputs", "targets", *NEURON, *NAMES, "sample_weight", "places")
@@ -61,4 +63,14 @@ def _arguments(values: dict[str, Any]) -> dict[str, Any]:
     if form.get("bias") is False:
         del form["bias"]
     rest = {key: value for key, value in values.items() if key not in NEURON}
-    return {"neuron": Neuron.from_weights(**form), "targets": None} | rest
+    neuron, shape = Neuron.from_weights(**form), as_array("inputs", values["inputs"]).shape
+    if len(shape) == 2 and shape[1] != (count := neuron.in_features):
+        raise ValueError(
+            f"weights has {count} value(s) for an output, so inputs needs (rows, {count}), but its "
+            f"rows have {shape[1]}; give one weight for each input, and a bias as bias = 0.5"
+        )
+    # Posed here as well, so that whatever is wrong is reported with the file's name.
+    settings = {key: value for key, value in values.items() if key in NAMES}
+    pose(neuron, values["inputs"], values.get("targets"), values.get("sample_weight"), settings)
+    checked_places(values.get("places"))
+    return {"neuron": neuron, "targets": None} | rest

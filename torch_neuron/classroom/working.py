@@ -3,6 +3,7 @@
 Only the wording is made here. Every result comes from the step that the engine took.
 """
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -14,6 +15,8 @@ from torch_neuron.classroom.steps import Column, Step, columns_of
 from torch_neuron.engines.reference import aim
 
 MOST_LISTED = 12  # inputs or outputs; of more, a page lists the first three and the last
+
+ARGUMENT = re.compile(r"(?:(?<=\()|(?<=, ))\{(\w+)\}(?=\))")  # needs no brackets of its own
 
 OUTPUTS = {
     "step": "step({a})",
@@ -63,7 +66,8 @@ def factor(value: float) -> str:
 def line(name: str, form: str, terms: dict[str, tuple[str, float]], result: float) -> Line:
     """`form` once with each term's symbol and once with its value."""
     formula = form.format(**{key: symbol for key, (symbol, _) in terms.items()})
-    numbers = form.replace("·", " × ").format(**{k: factor(v) for k, (_, v) in terms.items()})
+    numbers = ARGUMENT.sub(lambda match: show(terms[match[1]][1]), form)
+    numbers = numbers.replace("·", " × ").format(**{k: factor(v) for k, (_, v) in terms.items()})
     sides = [formula, numbers, show(result)]
     return Line(name, sides[::2] if numbers in (sides[2], f"({sides[2]})") else sides)
 
