@@ -272,6 +272,7 @@ def test_latex_compiles_and_fits_the_page(tmp_path, table):
     for rule, activation in PAIRS:
         neuron, x, t = problem(activation, rows=2, inputs=13, outputs=2, gain=2, threshold=1e-9)
         settings = {"rule": rule, "momentum": 0.5, "weight_decay": 0.1, "epochs": 2, "goal": 1e-8}
+        settings["goal_on"] = "error" if rule == "hebb" else "loss"
         solutions.append(explain(neuron, x, t, sample_weight=[1, 2], **settings, **options))
     parts = [re.split(r"(?<=\\raggedright)|(?=\\end\{document)", s.latex()) for s in solutions]
     (tmp_path / "all.tex").write_text(
