@@ -117,12 +117,14 @@ class Neuron(nn.Module):
         # The surrogate gradient dy/dz = 1: descending ½(t − y)² is then the perceptron rule.
         return y + (z - z.detach())
 
-    @torch.no_grad()
     def _band(self, x: Tensor, trained: Tensor) -> Tensor:
         """The band that training used, or before any, the rounding error of this very sum."""
-        size = x.abs() @ self.weight.abs().T + abs(self.threshold)
+        # Looking at the band would stall a GPU or split a compiled graph, so those compute both.
+        if trained.is_cpu and not torch.compiler.is_compiling() and trained.all():
+            return trained
+        size = x.detach().abs() @ self.weight.detach().abs().T + abs(self.threshold)
         if self.bias is not None:
-            size = size + self.bias.abs()
+            size = size + self.bias.detach().abs()
         return torch.where(trained > 0, trained, tie_tolerance(self.weight.dtype) * size)
 
     def _tensor(self, x: Any) -> Tensor:

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from experiments.benchmarks.harness import Case, Child, labelled, same
-from torch_neuron import Neuron, check, explain, separability
+from torch_neuron import Neuron, check, explain, fit, separability
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 # Runs Python code, then reports how far its peak memory rose above that of its imports.
@@ -122,6 +122,7 @@ def forward(rows: int, columns: int, activation: str) -> Case:
         Neuron(columns, 1, activation),
         torch.from_numpy(labelled(rows, columns, np.float32)[0]),
     )
+    fit(neuron, x[:9], torch.ones(len(x[:9])), epochs=1)
     linear, calls = torch.nn.Linear(columns, 1), 1000 if rows == 1 else 1
     linear.load_state_dict({"weight": neuron.weight, "bias": neuron.bias})
     peer = torch.nn.Sequential(
