@@ -21,6 +21,7 @@ from torch_neuron.training.stopping import DIVERGED, GOING, MAX_EPOCHS, Judge
 
 LONGEST_CALL = 0.1  # seconds
 MOST_VALUES = 1 << 20  # weights or row numbers that one call may hold
+MOST_EPOCHS = 1 << 15  # in one call: judging an epoch takes some 600 bytes, however few its weights
 STRIDE_ROWS = 8192
 MOST_MET = 1 << 22  # rows × neurons that a torch engine may record in one call
 
@@ -100,7 +101,7 @@ class Training:
     def _most(self, trials: Array, state: State, epoch: int) -> int:
         job = self.job
         streams = len(np.unique(job.seed[trials])) if job.shuffle and len(trials) > 1 else 1
-        most = MOST_VALUES // max(state.weights.size, streams * job.data.rows)
+        most = min(MOST_EPOCHS, MOST_VALUES // max(state.weights.size, streams * job.data.rows))
         name = self.engines.at(epoch).name
         if name == "torch" and len(job.lr) > 1:
             return 1  # torch's rounding changes as trials leave, so they must leave on time
