@@ -1,4 +1,4 @@
-"""The formulas' primitives for vectors, as polynomials good to a few units in the last place.
+"""The formulas' primitives for vectors, good to a few units in the last place.
 
 The C library's `exp` takes one number at a time, which would leave all lanes but one idle.
 """
@@ -20,42 +20,42 @@ def at_least(a: Any) -> Any:
     return where(a < lowest, lowest, a)
 
 
-def split_exp(a: Any) -> tuple[Any, Any]:
-    """(s, p) with exp(a) = s·(1 + p), for a in range: s is a power of two and p is small."""
+def split_exp(a: Any) -> tuple[Any, Any, Any]:
+    """(s, even, odd) with exp(a) = s·(even + odd)/(even − odd), for a in range.
+
+    s is a power of two and the rest is Padé's ratio, whose division joins the one that each
+    activation makes anyway.
+    """
     # Adding 1.5·2^mantissa rounds to a whole number, which then sits in the low bits.
     rounder = 1.5 * 2.0**52 + 1023 if DOUBLE else 1.5 * 2.0**23 + 127
     shifted = a * 1.4426950408889634 + rounder
     k = shifted - rounder
     r = a - k * 0.693145751953125 - k * 1.4286068203094173e-06  # ln 2, in two parts
     r2 = r * r
-    r4 = r2 * r2
-    # Taylor's series in pairs (Estrin's scheme), so that few operations wait for each other.
-    high = (1 / 720 + r * (1 / 5040)) + r2 * (1 / 40320 + r * (1 / 362880))
     if DOUBLE:
-        top = (1 / 3628800 + r * (1 / 39916800)) + r2 * (1 / 479001600 + r * (1 / 6227020800))
-        high = high + r4 * top
+        even = (1 + r2 * (5 / 44)) + r2 * r2 * (1 / 792 + r2 * (1 / 665280))
+        odd = r * 0.5 + r * r2 * (1 / 66 + r2 * (1 / 15840))
     else:
-        high = 1 / 720 + r * (1 / 5040)
-    low = (1 / 2 + r * (1 / 6)) + r2 * (1 / 24 + r * (1 / 120))
-    return low_bits_as_exponent(shifted), r + r2 * (low + r4 * high)
+        even, odd = 1 + r2 * (1 / 10), r * (0.5 + r2 * (1 / 120))
+    return low_bits_as_exponent(shifted), even, odd
 
 
 def sigmoid(a: Any) -> Any:
     lowest = fill(a, -708.0 if DOUBLE else -87.0)  # below it, the result would be subnormal
-    s, p = split_exp(at_least(where(-a > -lowest, -lowest, -a)))
-    return where(a < lowest, 0.0, ones_like(a)) / (s * p + (s + 1))
+    s, even, odd = split_exp(at_least(where(-a > -lowest, -lowest, -a)))
+    return where(a < lowest, 0.0, even - odd) / (s * (even + odd) + (even - odd))
 
 
 def tanh(a: Any) -> Any:
-    s, p = split_exp(at_least(-2 * abs(a)))
-    m = (s - 1) + s * p  # exp − 1, without cancellation near 0
-    return where(a < 0, m, -m) / (2 + m)
+    s, even, odd = split_exp(at_least(-2 * abs(a)))
+    above = (1 - s) * even - (1 + s) * odd  # in this form it does not cancel near 0
+    return where(a < 0, -above, above) / ((1 + s) * even - (1 - s) * odd)
 
 
 def logsigmoid(a: Any) -> Any:
-    s, p = split_exp(at_least(-abs(a)))
-    e = s + s * p
-    u = e / (2 + e)  # log(1 + e) = 2·atanh(u), and u ≤ 1/3
+    s, even, odd = split_exp(at_least(-abs(a)))
+    above = s * (even + odd)
+    u = above / (2 * (even - odd) + above)  # log(1 + exp) = 2·atanh(u), and u ≤ 1/3
     u2, series = u * u, fill(a, 0)
     for n in range(33 if DOUBLE else 13, 0, -2):
         series = series * u2 + 1 / n
