@@ -14,6 +14,7 @@ from torch_neuron.engines.cpu.dense import (
     fetch,
     hush,
     move,
+    open_trial,
     padded_length,
 )
 from torch_neuron.engines.cpu.simd import (
@@ -77,12 +78,7 @@ def train_batched(x: Any, task: Any, start: Any, end: Any, seen: Any, scratch: A
     ahead = max(4, min(16, 1024 // bias))
 
     for trial in range(len(task.stream)):
-        lr, bias_lr, momentum = task.rates[0, trial], task.rates[1, trial], task.rates[2, trial]
-        shrink = lr * task.rates[3, trial]
-        fetch(w, start.weights, trial, first)
-        if COASTS:
-            fetch(change, start.memory, trial, first)
-
+        lr, bias_lr, momentum, shrink = open_trial(task, start, scratch, trial)
         for epoch in range(task.rows.shape[1]):
             order = task.rows[task.stream[trial], epoch]
             for opening in range(0, n, task.batch_size):

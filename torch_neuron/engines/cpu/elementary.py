@@ -14,10 +14,9 @@ def ones_like(a: Any) -> Any:
     return fill(a, 1)
 
 
-def at_least(a: Any) -> Any:
-    """`a`, raised to where its exp first comes out as 0."""
-    lowest = fill(a, -709.0 if DOUBLE else -88.0)
-    return where(a < lowest, lowest, a)
+def too_far(a: Any) -> Any:
+    """Where exp(±a) leaves the normal floats. Results are mended last, so nothing waits for this."""
+    return abs(a) > (708.0 if DOUBLE else 87.0)
 
 
 def split_exp(a: Any) -> tuple[Any, Any, Any]:
@@ -41,22 +40,23 @@ def split_exp(a: Any) -> tuple[Any, Any, Any]:
 
 
 def sigmoid(a: Any) -> Any:
-    lowest = fill(a, -708.0 if DOUBLE else -87.0)  # below it, the result would be subnormal
-    s, even, odd = split_exp(at_least(where(-a > -lowest, -lowest, -a)))
-    return where(a < lowest, 0.0, even - odd) / (s * (even + odd) + (even - odd))
+    s, even, odd = split_exp(-a)
+    y = (even - odd) / (s * (even + odd) + (even - odd))
+    return where(too_far(a), where(a > 0, ones_like(a), 0.0), y)
 
 
 def tanh(a: Any) -> Any:
-    s, even, odd = split_exp(at_least(-2 * abs(a)))
-    above = (1 - s) * even - (1 + s) * odd  # in this form it does not cancel near 0
-    return where(a < 0, -above, above) / ((1 + s) * even - (1 - s) * odd)
+    s, even, odd = split_exp(-2 * a)
+    # In this form the difference does not cancel near 0.
+    y = ((1 - s) * even - (1 + s) * odd) / ((1 + s) * even - (1 - s) * odd)
+    return where(too_far(2 * a), where(a > 0, ones_like(a), -1.0), y)
 
 
 def logsigmoid(a: Any) -> Any:
-    s, even, odd = split_exp(at_least(-abs(a)))
+    s, even, odd = split_exp(-abs(a))
     above = s * (even + odd)
     u = above / (2 * (even - odd) + above)  # log(1 + exp) = 2·atanh(u), and u ≤ 1/3
     u2, series = u * u, fill(a, 0)
     for n in range(33 if DOUBLE else 13, 0, -2):
         series = series * u2 + 1 / n
-    return where(a < 0, a, 0.0) - 2 * u * series
+    return where(a < 0, a, 0.0) - where(too_far(a), 0.0, 2 * u * series)

@@ -1,5 +1,6 @@
 """Feeds the compiled loops: picks one, lends it memory, and cuts long epochs into short calls."""
 
+import os
 import threading
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ from torch_neuron.engines import threads
 from torch_neuron.engines.contract import UPDATES, Job, Orders, Trace, merge
 from torch_neuron.engines.cpu.batched import train_batched
 from torch_neuron.engines.cpu.build import build
+from torch_neuron.engines.cpu.dense import gather
 from torch_neuron.engines.cpu.lanes import train_lanes
 from torch_neuron.engines.cpu.memory import Seen, aligned, as_read, frozen, row_layout
 from torch_neuron.engines.cpu.online import train_online
@@ -65,6 +67,7 @@ class NumbaEngine(Scorer):
             "AVERAGE": job.average,
             "WEIGHTED": data.importance is not None,
             "HISTORY": job.history,
+            "GAINS": job.gain != 1,
         }
         # Random rows arrive several times sooner to a plain copy than to a loop that also learns.
         large = not data.sparse and data.inputs.nbytes > 2 * STAGE
@@ -81,7 +84,11 @@ class NumbaEngine(Scorer):
         elif job.batch_size == 1:
             self.function = train_online
             constants |= row_layout(data.inputs, job.real, 128) | {"ONE_OUTPUT": job.outputs == 1}
-            constants["PREFETCH"] = large and not self.staged and (job.shuffle or job.outputs > 1)
+            short, smooth = bool(constants["PADDED"]), not job.activation.has_ties
+            # Long rows in listed order are the one case that the processor foretells unaided.
+            unaided = not job.shuffle and job.outputs == 1 and not short
+            constants["PREFETCH"] = large and not self.staged and not unaided
+            constants["FORESEES"] = job.outputs == 1 and short and smooth
         else:
             self.function = train_batched
             constants |= row_layout(data.inputs, job.real, 64)
@@ -173,15 +180,16 @@ class NumbaEngine(Scorer):
 
     def _staged(self, task: Task, own: Any, most: int) -> tuple[Array, Task]:
         """The task's rows copied, in their order, into memory that this thread keeps in `own`."""
-        rows = task.rows.ravel()
-        if not hasattr(own, "x"):
-            own.x = np.empty((most, self.x.shape[1]), self.x.dtype)
-        x = self.x.take(rows, 0, own.x[: len(rows)], "clip")
-        targets, importance = (
-            frozen(a.take(rows, 0, mode="clip")) if a.size else a for a in task[:2]
-        )
-        listed = frozen(np.arange(len(rows), dtype=np.int32).reshape(task.rows.shape))
-        return frozen(x), task._replace(targets=targets, importance=importance, rows=listed)
+        rows, whole = task.rows.ravel(), (self.x, task.targets, task.importance[:, None])
+        if not hasattr(own, "copies"):
+            own.copies = [np.empty((most * bool(a.size), a.shape[1]), a.dtype) for a in whole]
+            own.listed = frozen(np.arange(most, dtype=np.int32))
+        for array, copy in zip(whole, own.copies, strict=True):
+            if array.size:
+                build(gather, None, self.job.real)(array, rows, copy)
+        x, targets, importance = map(frozen, own.copies)
+        listed = own.listed[: len(rows)].reshape(task.rows.shape)
+        return x, task._replace(targets=targets, importance=importance[:, 0], rows=listed)
 
     def _scratch(self, outputs: int, rows: int) -> tuple[Array, ...]:
         """Zeroed memory for one thread, which the loops leave fit for their next call."""

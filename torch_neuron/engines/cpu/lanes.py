@@ -4,7 +4,7 @@ from typing import Any
 
 from numba import uint32
 
-from torch_neuron.engines.cpu.dense import hush, move
+from torch_neuron.engines.cpu.dense import gain_of, hush, move
 from torch_neuron.engines.cpu.simd import add_to, fill, load, load_part, store, where
 from torch_neuron.engines.formulas import respond
 
@@ -52,7 +52,7 @@ def train_lanes(x: Any, task: Any, start: Any, end: Any, seen: Any, scratch: Any
                 for k in range(n):
                     z = net + load(net, w, (d, 0)) - task.threshold
                     target = fill(z, t[i, out] if SUPERVISED else 0)
-                    delta = respond(z, target, task.gain, band, task.margin)[2]
+                    delta = respond(z, target, gain_of(task), band, task.margin)[2]
                     if WEIGHTED:
                         delta *= importance[i]
                     updates = where(delta != 0, 1.0, updates)

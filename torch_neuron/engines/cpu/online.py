@@ -8,9 +8,11 @@ from torch_neuron.engines.cpu.dense import (
     add_weights,
     cells,
     deliver,
-    fetch,
+    drift,
+    gain_of,
     hush,
     move,
+    open_trial,
     padded_length,
 )
 from torch_neuron.engines.cpu.simd import fill, load, prefetch, store, total
@@ -20,7 +22,25 @@ from torch_neuron.engines.formulas import respond
 wide: Any = None
 single: Any = None
 WIDTH = 8
-COASTS = DECAYS = AVERAGE = WEIGHTED = HISTORY = SUPERVISED = ONE_OUTPUT = PREFETCH = False
+COASTS = DECAYS = AVERAGE = WEIGHTED = HISTORY = SUPERVISED = False
+ONE_OUTPUT = PREFETCH = FORESEES = False
+
+
+def foresee(x: Any, i: int, following: int, w: Any, change: Any, rates: Any) -> Any:
+    """(a, c) such that after row i's update, row `following` has the net a + c·δ.
+
+    Neither needs δ, so the processor sums them while it is still working δ out.
+    """
+    lr, bias_lr, momentum, shrink = rates
+    bias, net, overlap = padded_length(x), wide(), wide()
+    for j in range(0, bias, WIDTH):
+        idle, row = load(net, w, (0, j)), cells(x, following, j, bias)
+        if COASTS or DECAYS:
+            idle += drift(idle, change, (0, j), shrink, momentum)
+        net += idle * row
+        overlap += cells(x, i, j, bias) * row
+    b = w[0, bias] + momentum * change[0, bias] if COASTS else w[0, bias]
+    return total(net) + b, lr * total(overlap) + bias_lr
 
 
 def train_online(x: Any, task: Any, start: Any, end: Any, seen: Any, scratch: Any) -> None:
@@ -29,25 +49,20 @@ def train_online(x: Any, task: Any, start: Any, end: Any, seen: Any, scratch: An
     t, first, outputs = task.targets, task.first, task.last - task.first
     if ONE_OUTPUT:
         first, outputs = 0, 1
-    n, bias = task.rows.shape[2], padded_length(x)
-    ahead, pace = max(1, min(8, 512 // bias)), (WIDTH << 8) // outputs
+    n, bias, gain = task.rows.shape[2], padded_length(x), gain_of(task)
+    ahead, pace = max(1, min(24, 1024 // bias)), (WIDTH << 8) // outputs
 
     for trial in range(len(task.stream)):
-        lr, bias_lr, momentum = task.rates[0, trial], task.rates[1, trial], task.rates[2, trial]
-        shrink = lr * task.rates[3, trial]
-        fetch(w, start.weights, trial, first)
-        if COASTS:
-            fetch(change, start.memory, trial, first)
-
+        lr, bias_lr, momentum, shrink = rates = open_trial(task, start, scratch, trial)
         for epoch in range(task.rows.shape[1]):
-            order, updates = task.rows[task.stream[trial], epoch], 0
+            order, updates, z = task.rows[task.stream[trial], epoch], 0, single()
             for k in range(n):
                 i, reached = uint32(order[k]), 0
                 if PREFETCH:
                     soon = uint32(order[uint32(min(k + ahead, n - 1))])
                     prefetch(t, (soon, first))
                     prefetch(x, (soon, x.shape[1] - 1))
-                weight = fill(single(), task.importance[i] if WEIGHTED else 1)
+                weight = fill(z, task.importance[i] if WEIGHTED else 1)
 
                 for o in range(outputs):
                     out, net = uint32(first + o), wide()
@@ -56,9 +71,10 @@ def train_online(x: Any, task: Any, start: Any, end: Any, seen: Any, scratch: An
                             prefetch(x, (soon, reached >> 8))
                             reached += pace
                         net += load(net, w, (o, j)) * cells(x, i, j, bias)
-                    z = total(net) + (load(weight, w, (o, bias)) - task.threshold)
+                    if k == 0 or not FORESEES:  # otherwise the compiler drops that sum
+                        z = total(net) + (load(z, w, (o, bias)) - task.threshold)
                     target, band = fill(z, t[i, out] if SUPERVISED else 0), task.band[trial, out]
-                    delta = respond(z, target, task.gain, fill(z, band), task.margin)[2]
+                    delta = respond(z, target, gain, fill(z, band), task.margin)[2]
                     g = total(delta * weight)
                     if HISTORY:
                         store(seen.z, (epoch, 0, out, k), z)
@@ -66,7 +82,10 @@ def train_online(x: Any, task: Any, start: Any, end: Any, seen: Any, scratch: An
                     else:
                         updates += g != 0
 
-                    if COASTS or DECAYS or g != 0:
+                    if FORESEES:
+                        a, c = foresee(x, i, uint32(order[min(k + 1, n - 1)]), w, change, rates)
+                        z = (fill(z, a) - task.threshold) + delta * (weight * c)
+                    if FORESEES or COASTS or DECAYS or g != 0:
                         for j in range(0, bias, WIDTH):
                             lr_x = lr * cells(x, i, j, bias)
                             move(w, change, (o, j), g, lr_x, shrink, momentum)
