@@ -265,3 +265,15 @@ def test_any_container_gives_the_same_proof(make):
 def test_bad_input_is_named(x, t, message):
     with pytest.raises(ValueError, match=message):
         separability(x, t)
+
+
+def test_the_widest_margin_is_found_among_many_rows_that_tie():
+    """Majority of 11: 924 rows lie at the margin, far more than the solver keeps at a time."""
+    x = np.array(list(itertools.product([-1, 1], repeat=11)))
+    found = separability(x, x.sum(1) > 0)
+    assert found.widest and found.margin == pytest.approx(11**-0.5, rel=1e-9)
+
+
+def test_a_singular_system_is_no_proof():
+    x = np.vstack([np.zeros(30), np.eye(30), np.zeros(30)])
+    assert verify._enclosed(verify.Points(x, True), np.ones(32), np.arange(32)) == {}

@@ -15,7 +15,7 @@ __all__ = ["Mixture", "Separability", "separability"]
 
 MOST_CELLS, MOST_SQUARE, MOST_CLASSES, LARGEST = 200_000_000, 2000, 1000, 1e300
 ZOOMS = 3
-WIDE = 100  # columns from which least squares is so much faster than HiGHS that it goes first
+WIDE = 40  # columns from which least squares is so much faster than HiGHS that it goes first
 
 
 def separability(inputs: Any, targets: Any, *, bias: bool = True) -> Separability:
@@ -56,7 +56,7 @@ def _decide(points: Points, rows: search.Rows, on: Array, label: object) -> Sepa
         direction, deciding, working, _ = solve(rows.values, signs, working)
         v = rows.weights(direction)
         if (margin := verify.margin(points, signs, v)) > 0:
-            return _separated(points, signs, label, v, margin, working)
+            return _separated(points, signs, label, v, margin)
         shares = verify.balance(points, signs, deciding)
         if not attempt and not shares:  # the rows may balance in all but a computed column
             first = search.untangled_overlap(points, signs, working)
@@ -70,11 +70,10 @@ def _decide(points: Points, rows: search.Rows, on: Array, label: object) -> Sepa
     return _overlapping(points, on, label, shares)
 
 
-def _separated(
-    points: Points, signs: Array, label: object, v: Array, margin: float, working: Array
-) -> Separability:
+def _separated(points: Points, signs: Array, label: object, v: Array, margin: float) -> Separability:
     """The proof with the widest margin that passes the check, in as few digits as keep it."""
-    widest, *_, ceiling = search.widest(points.extended(points.x) / points.radius, signs, working)
+    rows = points.extended(points.x) / points.radius
+    widest, *_, ceiling = search.widest(rows, signs, search.nearest(signs * (rows @ v), len(v)))
     if (wider := verify.margin(points, signs, widest)) > margin:
         v, margin = widest, wider
     scaled = v / (margin * np.hypot.reduce(v))  # the nearest row then has |net| = 1

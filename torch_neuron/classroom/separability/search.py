@@ -90,6 +90,12 @@ def _worst(slack: Array, working: Array, most: int) -> Array:
     return wrong[np.argpartition(slack[wrong], most)[:most]] if len(wrong) > most else wrong
 
 
+def nearest(net: Array, width: int) -> Array:
+    """The places of the lowest nets: enough to hold the deciding rows, with some to spare."""
+    most = min(len(net), 3 * width // 2 + 30)
+    return np.sort(np.argpartition(net, most - 1)[:most])
+
+
 def program(values: Array, signs: Array, working: Array) -> Proposal:
     """Maximise m subject to sign·(row·v) ≥ m and |vⱼ| ≤ 1, with HiGHS."""
     width = values.shape[1]
@@ -117,20 +123,24 @@ def widest(values: Array, signs: Array, working: Array) -> Proposal:
     That margin is the distance from the origin to the mixtures of the signed rows, which
     non-negative least squares finds. The rows that it uses all lie exactly at the margin.
     """
-    v, deciding, ceiling = np.zeros(values.shape[1]), working[:1], np.inf
+    v, deciding, ceiling, active = np.zeros(values.shape[1]), working[:1], np.inf, working
     for _ in range(ROUNDS):
-        block = signs[working, None] * values[working]
+        block, before = signs[active, None] * values[active], ceiling
         system, goal = np.vstack([block.T, np.ones(len(block))]), np.append(np.zeros_like(v), 1)
         try:
             shares = nnls(system, goal, maxiter=30 * len(block))[0]
         except RuntimeError:
             break
-        deciding, ceiling = working[shares > 0], np.hypot.reduce(shares @ block) / shares.sum()
+        deciding, ceiling = active[shares > 0], np.hypot.reduce(shares @ block) / shares.sum()
         v = np.linalg.lstsq(block[shares > 0], np.ones(len(deciding)), rcond=1e-15)[0]
-        wrong = _worst(signs * (values @ v) - (1 - 1e-9), working, 2 * len(v) + 30)
+        net = signs * (values @ v)
+        wrong = _worst(net - (1 - 1e-9), active, len(v) + 30)
         if ceiling < 1e-14 or not len(wrong):
             break
-        working = np.concatenate([working, wrong])
+        if ceiling < 0.999 * before:  # far rows only cost time, but without progress all must stay
+            active = np.union1d(deciding, active[nearest(net[active], len(v))])
+        active = np.concatenate([active, wrong])
+        working = np.concatenate([working, np.setdiff1d(wrong, working)])
     return Proposal(v, deciding, working, float(ceiling))
 
 

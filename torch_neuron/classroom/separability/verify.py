@@ -110,7 +110,10 @@ def _enclosed(points: Points, signs: Array, rows: Array) -> Shares:
     if system.shape[0] != len(rows) or not np.isfinite(system).all():
         return {}
     doubt = (len(rows) + 6) * EPS * np.abs(system) + 1e-30
-    inverse, identity = np.linalg.pinv(system), np.eye(len(rows))
+    try:
+        inverse, identity = np.linalg.inv(system), np.eye(len(rows))
+    except np.linalg.LinAlgError:
+        return {}
     shares = inverse[:, -1]
     alpha = (np.abs(identity - inverse @ system) + np.abs(inverse) @ doubt).sum(1).max()
     residue = np.abs(identity[-1] - system @ shares) + doubt @ np.abs(shares)
