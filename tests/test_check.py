@@ -15,6 +15,8 @@ from hypothesis import strategies as st
 
 from tests.common import GATE, LECTURE, PAIRS, ROOT, problem
 from torch_neuron import Neuron, check, explain, read_problem
+from torch_neuron.classroom import marking
+from torch_neuron.classroom.course import Course, pose
 
 CASES = json.loads((ROOT / "tests/data/textbook_cases.json").read_text())
 PROBLEM, SLIDES = ROOT / "examples/lecture.toml", ROOT / "examples/lecture-slides.csv"
@@ -195,12 +197,71 @@ def test_causes_are_named(error, columns):
         ({"delta": 0.104, "dw1": 0.0047}, {}, "decimal point"),
         ({"output": 0.575}, {}, "last digit"),
         ({"x2": 0}, {}, "copying"),
+        ({"step": 0, "w1": 0.4, "w2": 0.1}, {}, "copying"),
+        ({"net": 0.5}, {}, "sign"),
+        ({"net": -0.2}, {"threshold": 0.5}, "threshold inside net"),
+        ({"delta": 0.208}, {}, "factor of 2"),
+        ({"w1": "0.400"}, {}, "not updated"),
+        ({"step": 2, "dw1": 0.0857}, {}, "momentum inside dw"),
     ],
 )
 def test_further_causes(answers, options, cause):
     neuron = Neuron.from_weights([0.4, -0.1], **options)
     (mistake,) = check(neuron, [[1, 1]], [1], [{"step": 1} | answers], **LECTURE).mistakes
     assert cause in mistake.cause
+
+
+@pytest.mark.parametrize(
+    ("activation", "answers", "cause"),
+    [
+        ("step", {"output": -1}, "other pair of outputs"),
+        ("sign", {"output": 0}, "other pair of outputs"),
+        ("sign", {"w1": 0.2}, "factor of 2"),
+        ("step", {"w1": 0.2, "b": -0.4}, "not updated"),
+    ],
+)
+def test_a_perceptrons_causes(activation, answers, cause):
+    neuron = Neuron.from_weights([0.1], -0.4, activation)
+    marks = check(neuron, [[1]], [1], [{"step": 1} | answers], lr=0.1)
+    assert cause in marks.mistakes[0].cause
+
+
+def test_subtracting_every_change_is_named_at_every_step():
+    answers = sheet("step,delta,dw1,w1,w2 / 1,0.104,0.047,0.353,-0.147 / 2,,0.050,0.261,-0.239")
+    mistakes = check(**read_problem(PROBLEM), answers=answers).mistakes
+    assert [m.cause for m in mistakes] == ["a wrong sign"] * 4
+
+
+def test_weights_listed_before_each_update_are_one_slip():
+    text = "step,net,w1,w2 / 1,0.3,0.400,-0.100 / 2,0.394,0.447,-0.053 / 3,0.565,0.533,0.033"
+    mistakes = check(**read_problem(PROBLEM), answers=sheet(text)).mistakes
+    assert [(m.step, m.column) for m in mistakes] == [(1, "w1"), (1, "w2")]
+    assert all("before its update" in m.cause for m in mistakes)
+    slipped = found(sheet(text.replace("0.565", "0.665")), **read_problem(PROBLEM))
+    assert slipped == [(1, "w1"), (1, "w2"), (3, "net")]
+    other = check(**read_problem(PROBLEM), answers=sheet(text.replace("0.533", "0.9")))
+    assert "before its update" not in str(other)
+
+
+def test_step_0_holds_the_starting_weights():
+    answers = sheet("step,net,w1,w2 / 0,,0.4,-0.1 / 1,0.3,0.447,-0.053")
+    marks = check(**read_problem(PROBLEM), answers=answers)
+    assert (marks.correct, marks.checked) == (True, 5)
+
+
+def test_the_pen_is_told_which_value_the_reference_update_writes():
+    """`marking.STAGES` must list the `write` calls of `reference.update` in their order."""
+    course = Course(pose(Neuron.from_weights([0.4, -0.1], 0.2), [[1, 1]], [1], None, {}))
+    start, told = torch.zeros(1, 3, dtype=torch.float64), []
+
+    def pen(field, part, value):
+        told.append((field, part))
+        return torch.full_like(value, len(told))
+
+    fields = marking.rework(course.lesson, course.row(0), start, start, pen)
+    assert told == marking.STAGES
+    for number, (field, part) in enumerate(told, 1):
+        assert fields[field][..., part].unique().tolist() == [number]
 
 
 def test_the_lectures_other_readings_are_named():
@@ -308,6 +369,8 @@ SAVED = {
     "symbols": lambda text: text.replace(
         "step,net,output,delta,dw1,dw2,w1,w2", "Iteration,net,y,δ,Δw₁,Δw2,w1 after,w2 after"
     ),
+    "markdown": lambda text: text.replace("w2\n", "w2\n--:,---\n").replace(",", " | "),
+    "new weights": lambda text: text.replace(",w", ",new w"),
     "unsorted": lambda text: "\n".join(text.splitlines()[i] for i in (0, 3, 1, 2)),
     "short row": lambda text: text.replace(",,,,", ""),
     "scientific": lambda text: text.replace("0.0426", "4.26E-02"),

@@ -15,7 +15,7 @@ from torch_neuron.classroom.steps import Column
 
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d{1,3})?", re.ASCII)
 THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+")
-BLANK = {"", "-", "--", "—", "?", "stop", "stops", "na", "n/a", "nan", "none", "null"}
+BLANK = {"", "?", "stop", "stops", "na", "n/a", "nan", "none", "null"}
 ALIASES = {"iteration": "step", "y": "output", "δ": "delta", "t": "target", "bias": "b", "δb": "db"}
 ABSENT = {"b": "bias", "db": "bias", "z": "threshold", "change1": "momentum"}
 TITLE_LINES = 100
@@ -29,7 +29,7 @@ class Written(NamedTuple):
     text: str
 
 
-Sheet = dict[int, dict[Column, Written]]  # by step, in order
+Sheet = dict[int, dict[Column, Written]]  # by step, in order; step 0 has the starting weights
 
 
 def read_answers(answers: Any, columns: list[Column], places: int | None) -> Sheet:
@@ -52,7 +52,7 @@ def _given(rows: Any) -> Iterator[Record]:
 
 
 def _name(heading: str) -> str:
-    name = re.sub(r"\s", "", heading.lower()).removesuffix("after")
+    name = re.sub(r"\s", "", heading.lower()).removeprefix("new").removesuffix("after")
     return ALIASES.get(name, name.replace("δw", "dw"))
 
 
@@ -118,13 +118,17 @@ def _sheet(records: list[Record], columns: list[Column], separator: str) -> Shee
         row = {
             _column(name, known): _number(text, f"{place}, column {name!r}", decimal_comma)
             for name, text in cells.items()
-            if text.lower().strip(".…") not in BLANK
+            if text.lower().strip(".…-—:") not in BLANK
         }
         if not row:
             continue
-        step = row.pop(known["step"], Written(0, 0, "")).value
-        if step < 1 or step % 1:
-            raise ValueError(f"{place} needs a step, which is a whole number from 1")
+        step = row.pop(known["step"], Written(-1, 0, "")).value
+        first = 0 if all(column.field == "after" for column in row) else 1
+        if step < first or step % 1:
+            raise ValueError(
+                f"{place} needs a step, which is a whole number from 1, "
+                "or 0 for a row of the starting weights alone"
+            )
         if step in sheet:
             raise ValueError(f"{place} repeats step {step:.0f}; count steps on across epochs")
         sheet[int(step)] = row

@@ -1,7 +1,7 @@
 """`check` marks a hand calculation."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any
 
@@ -10,7 +10,7 @@ import torch
 
 from torch_neuron.classroom.answers import Sheet, Written, read_answers
 from torch_neuron.classroom.causes import CAUSES, causes
-from torch_neuron.classroom.course import Course, checked_places, pose
+from torch_neuron.classroom.course import Course, checked_places, in_decimals, pose
 from torch_neuron.classroom.digits import show, without_noise
 from torch_neuron.classroom.marking import Marker, fits
 from torch_neuron.classroom.steps import Column, Step, columns_of, givens
@@ -89,12 +89,40 @@ def check(
             f"the answers reach step {last:,}, but the problem's {problem.settings.epochs:,} "
             f"epoch(s) have {most:,} steps"
         )
-    marker = Marker(problem, sheet, places)
+    course = Course(in_decimals(problem))
+
+    def mark(cells: Sheet) -> list[Mistake]:
+        steps = {step: row for step, row in cells.items() if step}
+        slips = _slips(Marker(problem, course, steps, places)) if steps else []
+        return [*_miscopied(course, cells), *slips]
+
     with torch.inference_mode():
-        mistakes = [*_miscopied(marker.course, sheet), *_slips(marker)]
+        mistakes = mark(sheet)
+        if len({m.step for m in mistakes}) > 1:  # one step shows no habit
+            mistakes = min(mistakes, _read_late(course, sheet, mistakes, mark), key=len)
     order = {column.name: at for at, column in enumerate(columns)}
     mistakes.sort(key=lambda m: (m.step, order[m.column]))
     return Marks(mistakes, sum(map(len, sheet.values())))
+
+
+def _read_late(
+    course: Course, sheet: Sheet, mistakes: list[Mistake], mark: Callable[[Sheet], list[Mistake]]
+) -> list[Mistake]:
+    """The slips if each row lists its weights before the update, as some books do.
+
+    That is one slip, where it first shows. Unless all weights then follow, `mistakes` stand.
+    """
+    weights = {c.name for row in sheet.values() for c in row if c.field == "after"}
+    wrong, moved = [m for m in mistakes if m.column in weights], Sheet()
+    for step, row in sheet.items():
+        for column, cell in row.items():
+            moved.setdefault(step - (column.field == "after"), {})[column] = cell
+    if 0 in sheet or not wrong or any(_miscopied(course, {0: moved.get(0, {})})):
+        return mistakes
+    others = mark(dict(sorted(moved.items())))
+    if any(m.column in weights for m in others):
+        return mistakes
+    return [replace(m, cause=CAUSES["late"]) for m in wrong if m.step == wrong[0].step] + others
 
 
 def _mistake(step: int, column: Column, cell: Written, value: float, cause: str | None) -> Mistake:
@@ -103,9 +131,11 @@ def _mistake(step: int, column: Column, cell: Written, value: float, cause: str 
 
 def _miscopied(course: Course, sheet: Sheet) -> Iterator[Mistake]:
     for step, row in sheet.items():
-        given = dict(zip(Step._fields, givens(course, step - 1), strict=False))
+        given: dict[str, Any] = {"after": course.start.weights[0]}
+        if step:
+            given = dict(zip(Step._fields, givens(course, step - 1), strict=False))
         for column, cell in row.items():
-            if not column.worked:
+            if column.field in given:
                 value = float(np.asarray(given[column.field])[column.at])
                 terms = torch.tensor([value, cell.value, 10.0**-cell.places], dtype=torch.float64)
                 if not fits(terms[0], terms[1], terms[2], 1e-13 * abs(value)):

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from torch_neuron.classroom.answers import Sheet
-from torch_neuron.classroom.course import Course, in_decimals
+from torch_neuron.classroom.course import Course
 from torch_neuron.classroom.digits import MOST_PLACES, noise, on_paper
 from torch_neuron.classroom.steps import WORKED, fields_of, least_peak, with_one
 from torch_neuron.engines import reference
@@ -25,7 +25,7 @@ from torch_neuron.tensors import tie_tolerance
 from torch_neuron.training.plan import Problem
 
 WEIGHTS, LAST = slice(None, -1), slice(-1, None)
-# The order in which `reference.update` writes its values.
+# The order in which `reference.update` writes its values; a test holds the two together.
 STAGES = [(f, LAST) for f in WORKED[:4]] + [(f, p) for f in WORKED[4:] for p in (WEIGHTS, LAST)]
 LONG_GAP = 500  # steps; past so many blank ones, the sheet resumes from the right solution
 MOST_HELD = 4000  # students of one habit × weights
@@ -94,9 +94,10 @@ class Marked(NamedTuple):
 
 
 class Marker:
-    def __init__(self, problem: Problem, sheet: Sheet, places: int | None) -> None:
+    def __init__(self, problem: Problem, course: Course, sheet: Sheet, places: int | None) -> None:
+        """`course` is that of the problem in decimals."""
         self.problem, self.sheet, self.places = problem, sheet, places
-        self.course, self.habits = Course(in_decimals(problem)), habits_for(sheet, places)
+        self.course, self.habits = course, habits_for(sheet, places)
         self.slack = 10 * tie_tolerance(problem.neuron.weight.dtype)
         self.copies = {"z": not problem.neuron.threshold, "change": not problem.settings.momentum}
 

@@ -70,7 +70,9 @@ def _decide(points: Points, rows: search.Rows, on: Array, label: object) -> Sepa
     return _overlapping(points, on, label, shares)
 
 
-def _separated(points: Points, signs: Array, label: object, v: Array, margin: float) -> Separability:
+def _separated(
+    points: Points, signs: Array, label: object, v: Array, margin: float
+) -> Separability:
     """The proof with the widest margin that passes the check, in as few digits as keep it."""
     rows = points.extended(points.x) / points.radius
     widest, *_, ceiling = search.widest(rows, signs, search.nearest(signs * (rows @ v), len(v)))
