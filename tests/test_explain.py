@@ -343,6 +343,16 @@ def test_a_negative_argument_has_one_pair_of_brackets(activation, text):
     assert f"= {text} =" in explain(neuron, [[1]], [1], epochs=1).text()
 
 
+@pytest.mark.parametrize(
+    ("activation", "text"), [("sigmoid", "exp(0)"), ("step", "∂E/∂net = -δ = 0\n")]
+)
+def test_no_formula_puts_a_minus_before_zero(activation, text):
+    neuron = Neuron.from_weights([0], None, activation)
+    page = explain(neuron, [[1]], [0], epochs=1, chain_rule=True).text()
+    assert text in page and "(∂E/∂net)·(∂net/∂w1)" in page
+    assert not re.search(r"-0(?![.\d])", page)
+
+
 def test_a_problem_file_from_notepad_with_pasted_minus_signs(tmp_path):
     text = (EXAMPLES / "lecture.toml").read_text().replace("-", "−") + "bias = false\n"
     (tmp_path / "p.toml").write_text(text, encoding="utf-8-sig", newline="\r\n")

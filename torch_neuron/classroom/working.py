@@ -68,6 +68,7 @@ def line(name: str, form: str, terms: dict[str, tuple[str, float]], result: floa
     formula = form.format(**{key: symbol for key, (symbol, _) in terms.items()})
     numbers = ARGUMENT.sub(lambda match: show(terms[match[1]][1]), form)
     numbers = numbers.replace("·", " × ").format(**{k: factor(v) for k, (_, v) in terms.items()})
+    numbers = re.sub(r"-0(?![.\d])", "0", numbers)  # a formula's own minus, before a zero
     sides = [formula, numbers, show(result)]
     return Line(name, sides[::2] if numbers in (sides[2], f"({sides[2]})") else sides)
 
@@ -156,17 +157,16 @@ class Working:
             miss = y - t
             yield line(by_y, "-({t} - {y})", terms, miss)
             yield line(y_by_net, self.slope(), terms, slope)
-            terms |= {"a": (by_y, miss), "b": (y_by_net, slope)}
-            yield line(by_net, "{a}·{b}", terms, -delta)._replace(remark="minus delta")
+            terms |= {"a": (f"({by_y})", miss), "b": (f"({y_by_net})", slope)}
+            yield line(by_net, "{a}·{b}", terms, -delta)._replace(remark="minus δ")
         else:
             yield line(by_net, "-{delta}", terms, -delta)
         for i in self.weights:
             name, real = self.names["after", o, i], i < self.neuron.in_features
             x, inner = step.x[i] if real else 1.0, f"∂net{tag}/∂{name}"
             yield Line(inner, [f"x{i + 1}"] * real + [show(x)])
-            yield line(
-                f"∂E/∂{name}", "{a}·{b}", {"a": (by_net, -delta), "b": (inner, x)}, -delta * x
-            )
+            factors = {"a": (f"({by_net})", -delta), "b": (f"({inner})", x)}
+            yield line(f"∂E/∂{name}", "{a}·{b}", factors, -delta * x)
 
     def update(self, step: Step, o: int) -> Iterator[Line]:
         """From δ to the new weights."""
