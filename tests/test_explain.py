@@ -353,6 +353,21 @@ def test_no_formula_puts_a_minus_before_zero(activation, text):
     assert not re.search(r"-0(?![.\d])", page)
 
 
+@pytest.mark.parametrize(
+    ("text", "deltas"),
+    [
+        ("inputs = [1, 1]\ntargets = 1\nweights = [0.4, -0.1]", [0.104031064]),
+        ("inputs = [1, 1]\ntargets = [1]\nweights = [0.4, -0.1]", [0.104031064]),
+        ("inputs = 2\ntargets = 0.7\nweights = [0.1]\nbias = -0.2", [0.05]),
+        ("inputs = [1, 1]\ntargets = [0, 1]\nweights = [[0, 0], [0, 0]]", [-0.125, 0.125]),
+    ],
+)
+def test_a_lone_row_needs_no_outer_brackets(tmp_path, text, deltas):
+    (tmp_path / "p.toml").write_text(text)
+    (step,) = explain(**read_problem(tmp_path / "p.toml"), epochs=1).steps
+    assert step.delta == pytest.approx(deltas, abs=1e-9)
+
+
 def test_a_problem_file_from_notepad_with_pasted_minus_signs(tmp_path):
     text = (EXAMPLES / "lecture.toml").read_text().replace("-", "−") + "bias = false\n"
     (tmp_path / "p.toml").write_text(text, encoding="utf-8-sig", newline="\r\n")

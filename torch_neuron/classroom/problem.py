@@ -62,8 +62,9 @@ def _arguments(values: dict[str, Any]) -> dict[str, Any]:
     form = {key: value for key, value in values.items() if key in NEURON}
     if form.get("bias") is False:
         del form["bias"]
-    rest = {key: value for key, value in values.items() if key not in NEURON}
     neuron, shape = Neuron.from_weights(**form), as_array("inputs", values["inputs"]).shape
+    if not shape or (len(shape) == 1 and neuron.in_features > 1):  # a lone row without its brackets
+        values, shape = values | _one_row(values), (1, *(shape or [1]))
     if len(shape) == 2 and shape[1] != (count := neuron.in_features):
         raise ValueError(
             f"weights has {count} value(s) for an output, so inputs needs (rows, {count}), but its "
@@ -73,4 +74,11 @@ def _arguments(values: dict[str, Any]) -> dict[str, Any]:
     settings = {key: value for key, value in values.items() if key in NAMES}
     pose(neuron, values["inputs"], values.get("targets"), values.get("sample_weight"), settings)
     checked_places(values.get("places"))
+    rest = {key: value for key, value in values.items() if key not in NEURON}
     return {"neuron": neuron, "targets": None} | rest
+
+
+def _one_row(values: dict[str, Any]) -> dict[str, Any]:
+    targets = values.get("targets")
+    listed = targets is None or (isinstance(targets, list) and len(targets) == 1)
+    return {"inputs": [values["inputs"]], "targets": targets if listed else [targets]}
