@@ -98,6 +98,15 @@ def test_names_stay_text():
     assert left.get_xlabel() == "$a^$" and labels(left)[:2] == labels(middle) == names
 
 
+def test_a_run_that_met_its_goal_ends_under_the_line():
+    """The weight halves its error of 1 in each epoch, and the fourth test finds 0.125."""
+    neuron = Neuron.from_weights([0], None, "identity")
+    run = fit(neuron, [[1], [1]], [1, 1], lr=0.5, batch_size=None, goal=0.2, goal_on="error")
+    curve = plots.error_curve(run, "error", goal=0.2, ax=new()).lines[0]
+    assert curve.get_xydata().tolist() == [[1, 1], [2, 0.5], [3, 0.25], [4, 0.125]]
+    assert len(plots.error_curve(run, "loss", goal=0.2, ax=new()).lines[0].get_xdata()) == 3
+
+
 def test_an_error_curve_shows_a_runs_history_and_series_differ_without_colour():
     run = fit(Neuron(2, seed=0), BITS, AND, epochs=5, validation=(BITS, AND))
     ax = plots.error_curve(run, goal=0.01, log=True, ax=new())

@@ -17,7 +17,7 @@ from torch_neuron.classroom.working import Line, Working
 from torch_neuron.neuron import Neuron
 from torch_neuron.tensors import Array, tie_tolerance
 from torch_neuron.training.fit import ONLY
-from torch_neuron.training.run import as_records, figures
+from torch_neuron.training.run import figures
 from torch_neuron.training.state import kept
 
 if TYPE_CHECKING:
@@ -235,16 +235,13 @@ class Solution:
         counts = self.problem.neuron.formulas.hard and "mistakes" in names
         column = "mistakes" if counts else "loss"
         column = column if settings.goal is None else settings.goal_on
-        epochs, values, labels = self.curve["epoch"], self.curve[column], dict[str, Any]()
+        labels: dict[str, Any] = {}
         if self.problem.data.rows == 1:
             labels = {
                 "xlabel": "iteration",
                 "ylabel": {"error": "|t − y|", "delta": "|δ|"}.get(column),
             }
-            if self._goal_met:  # the last iteration, which makes no update
-                epochs = np.append(epochs, self.epochs + 1)
-                values = np.append(values, getattr(self._run.scores, column))
-        run = replace(self._run, history=as_records({"epoch": epochs, column: values}))
+        run = replace(self._run, history=self.curve)
         return plots.error_curve(run, column, goal=settings.goal, ax=ax, **labels)
 
     def gif(self) -> "Gif":

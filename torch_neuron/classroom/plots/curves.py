@@ -57,7 +57,12 @@ def error_curve(
                 prefix = "" if label is None else f"{label}, "
                 series.append((f"{prefix}training", history["epoch"], values))
                 label, values = f"{prefix}validation", history[f"val_{column}"]
-            series.append((label, history["epoch"], values))
+            at = history["epoch"]
+            if goal is not None and f"val_{column}" not in names and _met(curve, column):
+                # The history ends before the last update, and so short of the goal's line.
+                at = np.append(at, curve.epochs + 1)
+                values = np.append(values, getattr(curve.scores, column))
+            series.append((label, at, values))
         elif (values := as_array("curve", curve)).ndim == 1:
             at = np.arange(1, len(values) + 1) if x is None else as_array("x", x)
             series.append((label, at, values))
@@ -86,6 +91,14 @@ def error_curve(
     if entries:
         style.legend(ax, entries, loc="best")
     return ax
+
+
+def _met(run: Run, column: str) -> bool:
+    """Whether the run ended on weights that meet its goal, and that goal is on `column`."""
+    goal, on, keep = run.settings.goal, run.settings.goal_on, run.settings.keep
+    if goal is None or run.scores is None or (on, keep) != (column, "last"):
+        return False
+    return bool(getattr(run.scores, column) <= goal)
 
 
 def error_surface(
@@ -170,7 +183,6 @@ def heat_map(
     ax, known = style.axes_or_new(ax), grid.compressed()
     scale = LogNorm() if log and len(known) and known.min() > 0 else Normalize()
     # Viridis runs from dark to light, so it survives greyscale.
-
     image = ax.imshow(
         grid, "viridis", scale, aspect="auto", origin="lower", interpolation="nearest"
     )
