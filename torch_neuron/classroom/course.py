@@ -191,10 +191,18 @@ class Course:
             goal_met = not (self.job.rule.on_mistakes and state.clean[0]) and bool(
                 judge.before(engine, ONLY, state)[0] != GOING
             )
-        history = np.broadcast_to(curves[0][:1], epoch)
-        scores, form = Scores.of(final[0], data), form_of(self.problem.neuron)
-        facts = engine.name, form, state, self.job.band, judge.scale
-        run = Run(STOPS[stop[0]], self.problem.settings, history, scores, None, *facts)
+        run = Run(
+            stop=STOPS[stop[0]],
+            settings=self.problem.settings,
+            history=np.broadcast_to(curves[0][:1], epoch),
+            scores=Scores.of(final[0], data),
+            validation=None,
+            backend=engine.name,
+            form=form_of(self.problem.neuron),
+            state=state,
+            band=self.job.band,
+            scale=judge.scale,
+        )
         return Ending(run, goal_met, checkpoints[0], curves[0])
 
     def seek(self, position: Position, done: int) -> Position:
