@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from tests.common import ROOT
+
 
 @pytest.fixture
 def table(tmp_path):
@@ -57,4 +59,33 @@ def test_filled_cells_are_owned_up_to_and_names_stay_text(cli, table):
 )
 def test_mistakes_are_named(cli, table, extra, message):
     status, out, err = cli("separable", table("x,price\n1,0.5\n2,0.7\n3,1.9\n"), *extra)
+    assert (status, out) == (2, "") and message in err
+
+
+def test_a_problem_file_is_answered_by_its_own_rows(cli, tmp_path):
+    status, out, err = cli("separable", ROOT / "examples/xor.toml", "--plot", tmp_path / "a.png")
+    assert (status, err) == (0, "") and "rows 2, 3" in out and "rows 1, 4" in out
+    _, out, err = cli("separable", ROOT / "examples/and-gate.toml", "--json")
+    assert (json.loads(out)["weights"], json.loads(out)["bias"]) == ([2, 2], -3)
+    assert "learns no bias" in err
+
+
+def test_each_output_of_a_problem_is_answered(cli, tmp_path):
+    (path := tmp_path / "p.toml").write_text(
+        "inputs = [[1], [2], [3]]\ntargets = [[1, -1], [-1, -1], [1, 1]]\n"
+        'weights = [[0], [0]]\nactivation = "sign"'
+    )
+    found = json.loads(cli("separable", path, "--json", "--plot", tmp_path / "a.png").out)
+    answers = {each["class"]: each["separable"] for each in found["classes"]}
+    assert answers == {"output 1": False, "output 2": True}
+
+
+@pytest.mark.parametrize(
+    ("extra", "message"), [([], "nothing to separate"), (["--target", "2"], "is for tables")]
+)
+def test_a_problem_that_cannot_be_answered(cli, tmp_path, extra, message):
+    (path := tmp_path / "p.toml").write_text(
+        'inputs = [[1], [2]]\ntargets = [2.5, 7]\nweights = [0]\nactivation = "identity"'
+    )
+    status, out, err = cli("separable", path, *extra)
     assert (status, out) == (2, "") and message in err

@@ -2,38 +2,40 @@
 
 import json
 import sys
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
 from torch_neuron.cli.options import COLUMNS, READING, AsJson, with_flags
 
+if TYPE_CHECKING:
+    from torch_neuron.tensors import Array
+
 MOST_PANELS = 12
 
 
-@with_flags(options=READING | COLUMNS, without=("scale",))
-def separable(
-    data: Annotated[Path, typer.Argument(help="The table.", metavar="DATA")],
-    options: dict[str, Any],
-    plot: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Draw the proof: .png, .svg or .pdf.")
-    ] = None,
-    as_json: AsJson = False,
-) -> None:
-    """Prove that a line separates the classes of a table, or that none does."""
-    from torch_neuron.classroom.separability import separability
+class Question(NamedTuple):
+    """What is asked of `separability`, and the file's own names for its parts."""
+
+    inputs: Any
+    targets: Any
+    labels: Sequence[object]  # of off and on, or of each class or output
+    names: list[str]  # of the inputs
+    numbers: "Sequence[int] | Array"  # of the rows
+    row_word: str
+    left_out: dict[str, str]  # why, by column
+
+
+def _table(path: Path, options: dict[str, Any]) -> Question:
     from torch_neuron.tables.dataset import load_dataset
 
-    if plot is not None:
-        from torch_neuron import plots
-
-        plots.check_file(plot)
-    dataset = load_dataset(data, scale=False, **options)
+    dataset = load_dataset(path, scale=False, **options)
     if not (labels := dataset.target.labels):
         raise ValueError(
-            f"the target of {data}, column {dataset.target.name!r}, holds quantities, not classes; "
+            f"the target of {path}, column {dataset.target.name!r}, holds quantities, not classes; "
             "choose another with --target, or read it as classes with --task classification"
         )
     rows, notes = dataset.encode(), list(dataset.table.notes)
@@ -42,17 +44,60 @@ def separable(
         if column.inputs and "missing" in column.remark:
             notes.append(f"Column {column.name!r} ({column.kind}): {column.remark}.")
     print(*notes, sep="\n", end="\n" * bool(notes), file=sys.stderr)
+    names, word = rows.encoding.names, dataset.table.counted_in
+    return Question(rows.inputs, rows.targets, labels, names, rows.lines, word, left_out)
 
-    found, names = separability(rows.inputs, rows.targets), rows.encoding.names
+
+def _problem(path: Path, options: dict[str, Any]) -> Question:
+    from torch_neuron.classroom.problem import read_problem
+    from torch_neuron.training.data import prepare
+
+    if options:
+        flag = next(iter(options)).replace("_", "-")
+        raise ValueError(f"--{flag} is for tables, and {path} is a problem file")
+    given = read_problem(path)
+    neuron = given["neuron"]
+    data = prepare(neuron, given["inputs"], given["targets"])
+    if data.targets is None or data.middle is None:
+        raise ValueError(f"{path} has no targets that are classes, so there is nothing to separate")
+    if neuron.bias is None:
+        print(
+            "The problem's neuron learns no bias, but the line here may have one.", file=sys.stderr
+        )
+    outputs, names = neuron.out_features, [f"x{i + 1}" for i in range(neuron.in_features)]
+    labels = [f"output {o + 1}" for o in range(outputs)] if outputs > 1 else ["off", "on"]
+    on = data.targets > data.middle
+    return Question(data.inputs, on, labels, names, range(1, data.rows + 1), "row", {})
+
+
+@with_flags(options=READING | COLUMNS, without=("scale",))
+def separable(
+    data: Annotated[Path, typer.Argument(help="The table, or a problem file.", metavar="DATA")],
+    options: dict[str, Any],
+    plot: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Draw the proof: .png, .svg or .pdf.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Prove that a line separates the classes of a table, or that none does."""
+    from torch_neuron.classroom.separability import separability
+
+    if plot is not None:
+        from torch_neuron import plots
+
+        plots.check_file(plot)
+    read = _problem if data.suffix.lower() == ".toml" else _table
+    inputs, targets, labels, names, numbers, row_word, left_out = read(data, options)
+    found = separability(inputs, targets)
     proofs = [
         replace(each, label=label)
         for each, label in zip(found.classes.values(), labels, strict=False)
     ] or [replace(found, label=labels[1])]
     found = replace(found, classes={p.label: p for p in proofs}) if found.classes else proofs[0]
     if as_json:
-        print(json.dumps(found.to_dict(rows.lines) | {"inputs": names, "left_out": list(left_out)}))
+        print(json.dumps(found.to_dict(numbers) | {"inputs": names, "left_out": list(left_out)}))
     else:
-        print(found.describe(names, rows.lines, dataset.table.counted_in))
+        print(found.describe(names, numbers, row_word))
         for name, why in left_out.items():
             print(f"This answer leaves out column {name!r}: {why}.")
 
@@ -63,7 +108,7 @@ def separable(
         axes = plots.canvas(min(count, 3), -(-count // 3))
         for ax, each in zip(axes, proofs, strict=False):
             sides = ["the rest", each.label] if found.classes else labels
-            plots.proof(each, rows.inputs, feature_names=names, class_names=sides, ax=ax)
+            plots.proof(each, inputs, feature_names=names, class_names=sides, ax=ax)
         for ax in axes[count:]:
             ax.remove()
         plots.save(axes[0], plot)
