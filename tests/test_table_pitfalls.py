@@ -36,9 +36,24 @@ def test_a_named_column_that_counts_is_a_feature(name):
     assert plain(counting(name)).inputs[:, 0].tolist() == list(range(1, 25))
 
 
-@pytest.mark.parametrize("name", ["", "id", "Index", "row", "No.", "#", "rownames", "case no"])
+@pytest.mark.parametrize("name", ["", "id", "Index", "row", "No.", "#", "rownames", "case no", "CASEID"])
 def test_a_column_named_as_a_counter_is_left_out(name):
     assert plain(counting(name)).encoding.names == ["z"]
+
+
+def test_an_unnamed_count_is_an_input_of_a_regression_and_an_id_among_classes():
+    model = train_table(write("".join(f"{i},{i % 3},{2 * i + i % 3}\n" for i in range(1, 51))))
+    assert model.coefficients[0].tolist() == [pytest.approx([2, 1])]
+    write("".join(f"{i},{i % 3},{int(i > 20)}\n" for i in range(1, 51)))
+    assert plain("t.csv").encoding.names == ["column 2"]
+    assert plain("t.csv").encoding.columns[0].remark.endswith("use --numbers 1")
+    assert plain("t.csv", numbers=1).inputs[:, 0].tolist() == list(range(1, 51))
+
+
+@pytest.mark.parametrize("step", [1, 100_003])
+def test_an_id_with_a_gap_is_still_an_id(step):
+    rows = (f"{'?' if i == 9 else i * step},{i % 3},{int(i > 20)}\n" for i in range(1, 51))
+    assert plain(write("".join(rows))).encoding.names == ["column 2"]
 
 
 def test_separable_says_what_it_left_out(cli):

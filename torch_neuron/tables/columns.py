@@ -18,7 +18,7 @@ ENOUGH = 20  # rows from which a pattern in them is no accident
 OFTEN_MISSING = 0.05  # from this share on, being missing is an input of its own
 ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid)$|^id[\W_]|^(index|unnamed: 0)$)|[a-z]I[dD]$")
 SERIAL_NAME = re.compile(r"(?i)[\W_](no|nr|num|number)\.?$")
-COUNTER_NAME = re.compile(r"(?i)#$|(^|[\W_])(s?no|nr|n°|idx|index|serial|row(name|num)?s?)\.?$")
+COUNTER_NAME = re.compile(r"(?i)(#|id)$|(^|[\W_])(s?no|nr|n°|idx|index|serial|row(name|num)?s?)\.?$")
 NO_ANSWER = r"(?i)^(unk|missing|not? |don.?t know|tb[acd]$|refused|blank|err|#|\?)"
 Parsed = pl.Series | NDArray[Any]  # categories as they were read, or floats with NaN for missing
 Rows = NDArray[Any] | None  # row positions; None is all of them
@@ -121,7 +121,15 @@ def _mixture(table: Table, j: int) -> str:
 
 
 def learn(
-    seen: Column, column: Parsed, table: Table, j: int, rows: Rows, forced: bool, scale: bool
+    seen: Column,
+    column: Parsed,
+    table: Table,
+    j: int,
+    rows: Rows,
+    *,
+    forced: bool,
+    scale: bool,
+    regression: bool,
 ) -> Column:
     """The encoding of an interpreted column, from `rows` alone."""
     if seen.kind in ("left out", "target"):
@@ -133,12 +141,12 @@ def learn(
     missing = int(np.count_nonzero(absent := np.isnan(column)))
     if not len(values := column[~absent] if missing else column):
         return Column(seen.name, "left out", "no values")
+    flag = missing >= OFTEN_MISSING * len(column)
     if seen.kind == "number" and not forced:
         if ID_NAME.search(seen.name) and (values == values.round()).all():
             return _categories(seen.name, pl.Series(column, nan_to_null=True), forced)
-        if not missing and _numbers_rows(table, j, values, rows):
-            return Column(seen.name, "left out", "an id")
-    flag = missing >= OFTEN_MISSING * len(column)
+        if not flag and _numbers_rows(table, j, column, rows, regression):
+            return Column(seen.name, "left out", f"an id; if it is an input, use --numbers {j + 1}")
     constant = values.min() == values.max()
     if constant and not flag and not forced:
         return Column(seen.name, "left out", "the same in every row")
@@ -155,20 +163,23 @@ def learn(
     return Column(seen.name, seen.kind, ", ".join(remarks), seen.form, centre, spread, mean, flag)
 
 
-def _numbers_rows(table: Table, j: int, values: NDArray[Any], rows: Rows) -> bool:
+def _numbers_rows(table: Table, j: int, column: NDArray[Any], rows: Rows, regression: bool) -> bool:
     """Whether a column counts the rows or holds serial numbers, and has no name that denies it."""
     nameless, serial = table.names[j] == "column 1", SERIAL_NAME.search(table.names[j])
     index = nameless and table.named  # as pandas and R write it
     counter = nameless or serial or COUNTER_NAME.search(table.names[j])
     if not counter or (j and not serial):  # hours or months may count up too
         return False
+    values = column[present := ~np.isnan(column)]
     if len(table.names) < 3 or (len(values) < ENOUGH and not index):
         return False
     if (values != values.round()).any():
         return False
-    ahead = values - (np.arange(len(values)) if rows is None else rows)
+    ahead = values - (np.arange(len(column)) if rows is None else rows)[present]
     if 0 <= ahead[0] <= 1 and ahead[-1] <= len(values) / 4 + 1 and (np.diff(ahead) >= 0).all():
-        return True  # it counts the rows, of which a few may have been deleted
+        # It counts the rows, of which a few may have been deleted. That would give away the
+        # classes of a sorted file, but without a header it is the usual x or time of a regression.
+        return table.named or not regression
     if not (nameless or serial) or pl.Series(values).n_unique() < 0.85 * len(values):
         return False
     return table.named or bool(np.median(values) >= 100_000 and (values % 10).any())

@@ -1,6 +1,7 @@
 """From a file to a neuron's inputs and targets: all rows, or training rows and held-out ones."""
 
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -98,9 +99,10 @@ class Dataset:
         table, encoding = self.table, None
         if table.matrix is not None:
             encoding = IndexedEncoding.learn(table, rows, self.scale)
+        learn = partial(columns.learn, scale=self.scale, regression=not self.target.labels)
         learned = encoding or Encoding(
             tuple(
-                columns.learn(*pair, table, j, rows, j in self.forced, self.scale)
+                learn(*pair, table, j, rows, forced=j in self.forced)
                 for j, pair in enumerate(self.parsed)
             ),
             table.named,
