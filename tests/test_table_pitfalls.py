@@ -73,6 +73,9 @@ def test_separable_says_what_it_left_out(cli):
         ("x,y\n" + "60 kg,a\n61 kg,b\nunknown,a\n" * 5, "line 4: 'unknown' .* not a number"),
         ("Exported by Ann, 3 May, draft\n" + NUMBERS, "line 2.*--skip 1"),
         ("Exported by Ann, 3 May, draft\n" + WORDS, "line 2.*--skip 1"),
+        (NUMBERS + NUMBERS, "line 14 repeats the header"),
+        (WORDS + WORDS, "line 14 repeats the header"),
+        ("a,b,y\n1,2,p\n2,3,q\n3,1,p\na,b,y\n4,4,q\n", "line 5 repeats the header"),
         ("a,y,comment\n1,0,\n2,1,\n", "has no values; choose another with --target"),
         ("a,y\n1,0.5\n2,oops\n3,1.5\n", "--missing WORD or --task classification$"),
         ("a,y\n" + "".join(f"{i},s{i}\n" for i in range(30)), "looks like an id or free text"),
@@ -174,6 +177,18 @@ def test_an_id_in_front_is_not_taken_for_a_feature():
     result = model.predict(write("8.5,2.5,p\n"))
     assert result.values.tolist() == ["q"]
     assert result.notes == ["Ignored column 3, which stands where the target did in training."]
+
+
+@pytest.mark.parametrize("text", ["x\n1\n\n4\n\n", "1\r\n\r\n4", 'x\n1\n""\n4\n', "x\n1\n \n4\n"])
+def test_an_empty_line_in_a_single_column_is_a_missing_cell(text):
+    result = train_table({"x": [1, 2, 6], "y": [2, 4, 12]}).predict(write(text))
+    assert result.values == pytest.approx([2, 6, 8])
+    assert result.notes[-1] == "Filled 1 missing cell in column 'x'."
+
+
+def test_rows_of_separators_at_the_end_are_noted_too():
+    model = train_table({"a": [1, 2, 7, 8], "b": [1, 2, 2, 1], "y": list("ppqq")}, epochs=5)
+    assert model.predict(write("a,b\n1,1\n,\n,\n\n")).notes == ["Skipped 2 empty rows (line 3, 4)."]
 
 
 def test_predict_explains_itself_in_its_own_terms():

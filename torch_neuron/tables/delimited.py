@@ -7,7 +7,8 @@ through Python's `csv`, which counts lines and cells.
 
 import re
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, reduce
+from operator import and_
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,11 +47,24 @@ def read_delimited(
     names, named = names[: len(columns)], layout.header is not None
     columns = [cells.without_codes(column, reading, layout.decimal) for column in columns]
     marks = layout.decimal, "line", layout.separator
-    table = Table(source, names, columns, lines, named, *marks, notes=notes, empty=empty)
-    first, last = columns[0], len(table) - 1
+    inner = [line for line in empty if len(lines) and line < lines[-1]]
+    table = Table(source, names, columns, lines, named, *marks, notes=notes, empty=inner)
+    _refuse_rows_that_are_no_data(table, header)
+    return table
+
+
+def _refuse_rows_that_are_no_data(table: Table, header: list[str]) -> None:
+    first, last = table.columns[0], len(table) - 1
     if last > 0 and folded(str(first[last])).rstrip(":") in TOTALS and first.is_unique()[last]:
         raise ValueError(f"{table.place(last)} looks like a row of totals; delete it")
-    return table
+    named = [(column, name) for column, name in zip(table.columns, header, strict=False) if name]
+    if len(named) > 1 and all(column.dtype == pl.String for column, _ in named):
+        again = reduce(and_, (column == name for column, name in named))
+        if again.any():
+            raise ValueError(
+                f"{table.place(again.arg_true()[0])} repeats the header, as where files were "
+                "joined; delete it or, if both lines are data, use --no-header"
+            )
 
 
 def _numeric(layout: Layout, missing: list[str]) -> set[int]:
@@ -81,7 +95,7 @@ class _Reader(NamedTuple):
     numeric: set[int]
 
     def read(self) -> tuple[pl.DataFrame, NDArray[Any], list[int]]:
-        """The rows, the line of each, and the empty lines among them."""
+        """The rows, the line of each, and the empty lines."""
         data, line = self.data, self.layout.skip + 1
         start, end = self._after(0, line - 1), len(data)
         while end > start and data[end - 1] in b"\r\n":
@@ -98,9 +112,8 @@ class _Reader(NamedTuple):
                 continue
             blocks.append(block)
         lines = np.concatenate([block.lines for block in blocks])
-        last = lines[-1] if len(lines) else 0
         frame = self._joined([block.frame for block in blocks])
-        return frame, lines, [line for block in blocks for line in block.empty if line < last]
+        return frame, lines, [line for block in blocks for line in block.empty]
 
     def _joined(self, frames: list[pl.DataFrame]) -> pl.DataFrame:
         """A column that is text in any block becomes text in all."""
@@ -165,7 +178,9 @@ class _Reader(NamedTuple):
             if line >= beyond:
                 stop = self._after(stop - 1, line - beyond + 1)
                 break
-            if not any(map(str.strip, record)) and (width, record) != (1, [""]):
+            if width == 1:  # an empty line is how a single column shows a missing cell
+                record = record or [""]
+            elif not any(map(str.strip, record)):
                 empty.append(line)
                 continue
             if "\n" in "".join(record) and (count := self._swallowed(record, least, pattern())):

@@ -191,6 +191,9 @@ def _has_header(source: str, head: list[Record], reading: Reading, known: Known)
     if len(head) == 1:
         return not names and not any(map(_is_number, first.cells))
     rows = [record.cells for record in head[1:] if len(record.cells) >= len(first.cells)]
+    others = [row for row in rows if row != first.cells]
+    if len(first.cells) > 1 and 4 * len(others) >= 3 * len(rows):
+        rows = others  # files that were joined have their header again
     header = _is_header(source, first, rows, reading) if rows else None
     return known.named if header is None else header
 
