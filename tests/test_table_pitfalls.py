@@ -198,8 +198,19 @@ def test_predict_explains_itself_in_its_own_terms():
     assert "Empty rows get no prediction, so from line 3 on" in result.notes[1]
     with pytest.raises(ValueError, match=r"or use --missing WORD$"):
         model.predict(write("length,b\n1,1\nbig,1\n"))
+    with pytest.raises(ValueError, match="unknown encoding 'hex'"):
+        model.predict("t.csv", encoding="hex")
     with pytest.raises(ValueError, match="if 'Lenght' is 'length', rename it"):
         model.predict(write("Lenght,b\n1,1\n"))
+
+
+def test_a_near_label_is_named_and_a_new_gap_in_categories_is_noted():
+    model = train_table({"job": ["clerk", "judge"], "pay": ["<=50K", ">50K"]}, epochs=5)
+    with pytest.raises(ValueError, match=r"label '>50K\.' .* if it means '>50K', spell it"):
+        model.evaluate({"job": ["judge"], "pay": [">50K."]})
+    assert model.predict({"job": ["clerk", None]}).notes == [
+        "Column 'job' has no value in 1 row, which adds nothing to the sum."
+    ]
 
 
 def test_a_model_replaces_only_what_may_be_a_model(cli):

@@ -98,8 +98,15 @@ class Encoding:
                     f"{counted(int(unseen.sum()), 'row')}, which adds nothing to the sum: "
                     f"{some(list(map(spelling, words)))}."
                 )
-            if column.kind != "category" and (count := int(np.isnan(values).sum())):
-                notes.append(f"Filled {counted(count, 'missing cell')} in {called(column.name)}.")
+            if column.kind != "category":
+                if count := np.count_nonzero(np.isnan(values)):
+                    gaps = counted(int(count), "missing cell")
+                    notes.append(f"Filled {gaps} in {called(column.name)}.")
+            elif not column.flags_missing and (count := np.count_nonzero(values == ABSENT)):
+                notes.append(
+                    f"Column {column.name!r} has no value in {counted(int(count), 'row')}, which "
+                    "adds nothing to the sum."
+                )
         return parsed
 
     def inputs(self, values: Sequence[Array], rows: Rows, dtype: Any) -> Any:

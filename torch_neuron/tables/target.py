@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from torch_neuron.tables import cells
 from torch_neuron.tables.columns import ENOUGH, holds_numbers, unit_of
-from torch_neuron.tables.table import Table, called, counted, quoted, some
+from torch_neuron.tables.table import Table, called, counted, nearest, quoted, some
 
 MOST_CLASSES = 1000
 AS_CLASSES = " or --task classification"
@@ -72,10 +72,12 @@ class Target:
             return cells.numbers(table, j, self.unit)
         codes = cells.codes(table.columns[j], self.labels)
         if (unseen := np.flatnonzero(codes == cells.UNSEEN)).size:
-            label = quoted(cells.spelling(table.columns[j][int(unseen[0])]))
+            label = cells.spelling(table.columns[j][int(unseen[0])])
+            near = nearest(label, self.labels)
+            hint = f"; if it means {quoted(near)}, spell it that way in the file" if near else ""
             raise ValueError(
-                f"{table.place(unseen[0])}: the model never saw the label {label} in "
-                f"{called(self.name)}; it knows {some(self.labels, 10)}"
+                f"{table.place(unseen[0])}: the model never saw the label {quoted(label)} in "
+                f"{called(self.name)}; it knows {some(self.labels, 10)}{hint}"
             )
         return codes
 
@@ -86,9 +88,8 @@ class Target:
             foreign = pl.Series(cells.codes(column, self.labels) == cells.UNSEEN)
         else:
             text = column.cast(pl.String)
-            foreign = cells.as_numbers(text, table.decimal, self.unit).is_null() & cells.filled(
-                text
-            )
+            numbers = cells.as_numbers(text, table.decimal, self.unit)
+            foreign = numbers.is_null() & cells.filled(text)
         if 2 * foreign.sum() > len(column):
             cell = quoted(cells.spelling(column.filter(foreign)[0]))
             kind = f"one of {some(self.labels)}" if self.labels else "a number"
