@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from sklearn import datasets
 from sklearn.linear_model import LogisticRegression
 from sklearn.multiclass import OneVsRestClassifier
@@ -172,6 +173,26 @@ def test_a_headerless_model_reads_files_with_and_without_the_target():
     model = train_table(write("t.csv", "a,1,x\nb,5,x\na,2,z\nb,6,z\n"), target=1)
     for text in ("5.5,z\n1,x\n", "b,5.5,z\na,1,x\n", "p,q\n5.5,z\n1,x\n"):
         assert model.predict(write("new.csv", text)).values.tolist() == ["b", "a"]
+
+
+def test_rows_in_memory_are_matched_by_name_or_by_position():
+    model = train_table({"a": [0, 1, 0, 3], "b": [0, 0, 1, 3], "y": [1, 3, 11, 37]})
+    rows = [[2, 1], [1, 2]]
+    for data in (
+        [{"b": 1, "a": 2}, {"b": 2}],  # the mean of a is 1
+        rows,
+        np.array(rows),
+        torch.tensor(rows, dtype=torch.float32, requires_grad=True),
+        {"a": np.array([[2], [1]]), "b": [1, 2]},
+    ):
+        assert model.predict(data).values == pytest.approx([15, 23])
+    for data in ([2, 1], [[2, 1], [1]], None):
+        with pytest.raises(ValueError, match=r"shape \(rows, columns\)"):
+            model.predict(data)
+    with pytest.raises(ValueError, match=r"column 'a' has shape \(2, 2\)"):
+        model.predict({"a": np.array(rows), "b": [1, 2]})
+    mixed = train_table([["red", 1, "p"], ["blue", None, "q"]], epochs=20)
+    assert mixed.predict([["blue", None], ["red", 1]]).values.tolist() == ["q", "p"]
 
 
 def test_terminal_escapes_in_a_file_are_spelled_out(cli):

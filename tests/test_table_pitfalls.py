@@ -36,7 +36,9 @@ def test_a_named_column_that_counts_is_a_feature(name):
     assert plain(counting(name)).inputs[:, 0].tolist() == list(range(1, 25))
 
 
-@pytest.mark.parametrize("name", ["", "id", "Index", "row", "No.", "#", "rownames", "case no", "CASEID"])
+@pytest.mark.parametrize(
+    "name", ["", "id", "Index", "row", "No.", "#", "rownames", "case no", "CASEID"]
+)
 def test_a_column_named_as_a_counter_is_left_out(name):
     assert plain(counting(name)).encoding.names == ["z"]
 

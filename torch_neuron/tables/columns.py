@@ -18,7 +18,9 @@ ENOUGH = 20  # rows from which a pattern in them is no accident
 OFTEN_MISSING = 0.05  # from this share on, being missing is an input of its own
 ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid)$|^id[\W_]|^(index|unnamed: 0)$)|[a-z]I[dD]$")
 SERIAL_NAME = re.compile(r"(?i)[\W_](no|nr|num|number)\.?$")
-COUNTER_NAME = re.compile(r"(?i)(#|id)$|(^|[\W_])(s?no|nr|n°|idx|index|serial|row(name|num)?s?)\.?$")
+COUNTER_NAME = re.compile(
+    r"(?i)(#|id)$|(^|[\W_])(s?no|nr|n°|idx|index|serial|row(name|num)?s?)\.?$"
+)
 NO_ANSWER = r"(?i)^(unk|missing|not? |don.?t know|tb[acd]$|refused|blank|err|#|\?)"
 Parsed = pl.Series | NDArray[Any]  # categories as they were read, or floats with NaN for missing
 Rows = NDArray[Any] | None  # row positions; None is all of them

@@ -66,7 +66,7 @@ class Predictor:
         return str(self.neuron.weight.dtype).removeprefix("torch.")
 
     def predict(self, data: Any, **reading: Any) -> Predictions:
-        """Predict every row of a path, data frame or dict. `reading` describes a file's layout."""
+        """Predict every row of a file or of data in memory. `reading` describes a file's layout."""
         table, places, notes = self._read(data, reading)
         by_position = table.matrix is None and not (self.encoding.named and table.named)
         if by_position and self.target.name in places:

@@ -5,13 +5,15 @@ import gzip
 import io
 import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from torch_neuron.tables.cells import missing_words, without_codes
 from torch_neuron.tables.delimited import read_delimited
@@ -34,12 +36,13 @@ def read_table(
     known: Known | None = None,
     spelled: Sequence[Reference | None] = (),
 ) -> Table:
-    """Read a path, a data frame or a dict of columns.
+    """Read a path, a data frame, a dict of columns, or rows as dicts, lists or an array.
 
     The `spelled` columns (None is the last) keep their text even where it looks like numbers.
     """
     if not isinstance(data, str | PathLike):
-        table = _from_frame("the table", _as_frame(data), reading)
+        frame, named = _as_frame(data)
+        table = replace(_from_frame("the table", frame, reading), named=named)
     elif (content := _content(Path(data))).startswith(b"PAR1\x15"):
         table = _from_frame(str(data), _parquet(str(data), content), reading)
     elif is_libsvm(content := _utf8(str(data), content, reading.encoding)):
@@ -90,15 +93,35 @@ def _parquet(source: str, content: bytes) -> pl.DataFrame:
         raise ValueError(f"{source} is a damaged Parquet file: {error}") from None
 
 
-def _as_frame(data: Any) -> pl.DataFrame:
+def _as_frame(data: Any) -> tuple[pl.DataFrame, bool]:
+    """The data as a frame, and whether its columns came with names."""
     if isinstance(data, pl.DataFrame):
-        return data
-    if not hasattr(data, "items"):
-        kind = type(data).__name__
-        raise ValueError(f"data must be a path, a data frame or a dict of columns, not {kind}")
+        return data, True
+    if hasattr(data, "items"):
+        return _frame_of(data), True
+    if isinstance(data, Sequence) and all(isinstance(row, Mapping) for row in data):
+        names = dict.fromkeys(name for row in data for name in row)
+        return _frame_of({name: [row.get(name) for row in data] for name in names}), True
+    if (rows := _as_array(data)).ndim != 2:
+        raise ValueError(
+            "data must be a path, a data frame, a dict of columns, or rows: dicts, lists of equal "
+            f"length, or an array of shape (rows, columns); this {type(data).__name__} is not"
+        )
+    return _frame_of({f"column {j}": column for j, column in enumerate(rows.T, 1)}), False
+
+
+def _as_array(values: Any) -> NDArray[Any]:
+    """Lists stay objects, or one word among them would make text of None too."""
+    values = values.detach().cpu() if hasattr(values, "detach") else values
+    return np.asarray(values, None if hasattr(values, "dtype") else object)
+
+
+def _frame_of(data: Any) -> pl.DataFrame:
     names, columns = [], []
     for name, values in data.items():
-        array = np.atleast_1d(np.asarray(values, None if hasattr(values, "dtype") else object))
+        if (array := np.atleast_1d(_as_array(values))).shape[1:] not in ((), (1,)):
+            raise ValueError(f"column {name!r} has shape {array.shape}; give one value a row")
+        array = array.ravel()
         names.append(str(name))
         if array.dtype.kind == "O":
             columns.append(
