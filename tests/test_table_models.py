@@ -6,13 +6,15 @@ import json
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 import pytest
 import torch
 from sklearn import datasets
 from sklearn.linear_model import LogisticRegression
 from sklearn.multiclass import OneVsRestClassifier
 
-from torch_neuron import load, load_dataset, train_table
+from tests.common import output_of, python
+from torch_neuron import load, load_dataset, save, train_table
 from torch_neuron.cli.options import SETTINGS
 from torch_neuron.settings import NAMES
 
@@ -193,6 +195,42 @@ def test_rows_in_memory_are_matched_by_name_or_by_position():
         model.predict({"a": np.array(rows), "b": [1, 2]})
     mixed = train_table([["red", 1, "p"], ["blue", None, "q"]], epochs=20)
     assert mixed.predict([["blue", None], ["red", 1]]).values.tolist() == ["q", "p"]
+
+
+def test_a_dataset_is_read_once_and_trains_as_its_file_does():
+    Path("s.csv").write_bytes(STUDENTS.read_bytes() + b"S0,1,1,physics,2025-09-01,\n")
+    dataset, options = load_dataset("s.csv", ignore="course"), {"epochs": 3, "validation": "s.csv"}
+    direct = train_table("s.csv", ignore="course", **options)
+    for _ in range(2):
+        assert str(model := train_table(dataset, **options)) == str(direct)
+    with pytest.raises(ValueError, match="which is an input"):
+        save(model, "s.csv")
+    with pytest.raises(ValueError, match="already read; give target to load_dataset"):
+        train_table(dataset, "hours")
+    with pytest.raises(ValueError, match="give the table itself"):
+        train_table(dataset, resume=model)
+
+
+def test_reading_leaves_torch_alone_while_it_is_half_imported():
+    files = [write("a.svm", "1 1:2 3:1\n-1 2:1\n"), write("s.csv", STUDENTS.read_text()), "s.pq"]
+    pl.read_csv(STUDENTS).write_parquet("s.pq")
+    for name in files:
+        save(train_table(name, epochs=1), name + ".m")
+    code = f"""
+import sys, types
+sys.modules["torch"] = types.ModuleType("torch")
+from torch_neuron.tables.dataset import load_dataset
+from torch_neuron.tables.metadata import load_schema
+for name in {files}:
+    print(len(load_dataset(name).table), len(load_schema(name + ".m").read(name).table))
+"""
+    assert output_of(code).split() == ["2", "2", "120", "120", "120", "120"]
+
+
+def test_a_command_ends_without_noise_whatever_it_loaded():
+    command, flags = ("-m", "torch_neuron"), ("--epochs", 1, "--method", "autograd", "--out", "m")
+    assert python(*command, "train", STUDENTS, *flags).stderr == "Saved the model to m.\n"
+    assert python(*command, "export", "m", "m.onnx").stderr == "Wrote m.onnx.\n"
 
 
 def test_terminal_escapes_in_a_file_are_spelled_out(cli):

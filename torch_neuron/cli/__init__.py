@@ -7,6 +7,7 @@ from typing import NoReturn
 import typer
 
 from torch_neuron.cli import demo, explain, separable, sweep, tables
+from torch_neuron.cli.startup import rare_collections
 
 app = typer.Typer(
     help="The single neuron and single-layer perceptron: train, explain and check.",
@@ -38,7 +39,9 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a symbol that it cannot encode is no mistake
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        sys.exit(app(sys.argv[1:] or ["--help"], prog_name="torch-neuron", standalone_mode=False))
+        with rare_collections():
+            arguments = sys.argv[1:] or ["--help"]
+            sys.exit(app(arguments, prog_name="torch-neuron", standalone_mode=False))
     except typer.TyperException as error:
         _refuse(error.format_message())
     except OSError as error:

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from torch_neuron.cli.options import COLUMNS, NEURON, READING, SETTINGS, AsJson, option, with_flags
-from torch_neuron.cli.tables import Data
+from torch_neuron.cli.tables import Data, check_outputs, read_dataset
 from torch_neuron.settings import GRID
 
 MOST_VALUES = 1_000_000
@@ -78,28 +78,20 @@ def sweep(
     log_best: Annotated[int, typer.Option(metavar="N", help="How many trials to log.")] = 20,
 ) -> None:
     """Train a grid of lr, momentum, weight decay and seed on a table, and rank the trials."""
-    from torch_neuron.tables import atomic
-
     if as_csv and as_json:
         raise ValueError("choose one of --csv and --json")
-    for path in filter(None, [out, plot]):
-        atomic.check_destination(path, list(filter(None, [data, validation])))
-    if plot:
-        from torch_neuron.classroom import plots
-
-        plots.check_file(plot)
-        if out and out.resolve() == plot.resolve():
-            raise ValueError(f"{plot} cannot hold both the model and the picture")
+    check_outputs(out, plot, [data, validation])
     grid: dict[str, Any] = {name: _parse(name, ",".join(texts)) for name, texts in axes.items()}
     if options.get("device") == "cuda" and "LOCAL_RANK" in os.environ:
         options["device"] = f"cuda:{os.environ['LOCAL_RANK']}"  # torchrun: a GPU for each rank
+    dataset = read_dataset(data, options)
 
     from torch_neuron.tables.sweep import sweep_table
     from torch_neuron.training.ranks import join
 
     own: dict[str, Any] = {"fresh_weights": fresh_weights, "log_dir": log_dir, "log_best": log_best}
     result, notes = sweep_table(
-        data, holdout=holdout, validation=validation, **options | own | grid
+        dataset, holdout=holdout, validation=validation, **options | own | grid
     )
     if join().rank:
         return
@@ -110,6 +102,8 @@ def sweep(
     if log_dir:
         print(f"See the best trials with: tensorboard --logdir {result.log_dir}", file=sys.stderr)
     if plot:
+        from torch_neuron.classroom import plots
+
         label = result.ranked_by[0]
         picture = plots.heat_map(
             *result.heat(), label=label, log="loss" in label, ax=plots.canvas()[0]
@@ -122,7 +116,7 @@ def sweep(
         best = result.best_trial
         shared = {name: getattr(result.settings, name) for name in ("keep", "batch_size")}
         model = train_table(
-            data, holdout=0, **options | shared | {name: best[name] for name in GRID}
+            dataset, holdout=0, **options | shared | {name: best[name] for name in GRID}
         )
         store.save(model, out)
         print(

@@ -4,11 +4,17 @@ import json
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from torch_neuron.cli.options import COLUMNS, NEURON, READING, SETTINGS, AsJson, option, with_flags
+from torch_neuron.cli.startup import importing_torch
+
+if TYPE_CHECKING:
+    from torch_neuron.tables.dataset import Dataset
+    from torch_neuron.tables.model import TableModel
+    from torch_neuron.tables.schema import Matched
 
 INTERRUPTED = 130  # the shell's status for Ctrl-C
 
@@ -22,6 +28,47 @@ Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A file that `train
 def _tell(notes: Iterable[str]) -> None:
     for note in notes:
         print(note, file=sys.stderr)
+
+
+def check_outputs(
+    out: Path | None, plot: Path | None, tables: Iterable[Path | None], resume: Path | None = None
+) -> None:
+    """Refuses a model or a picture that could not be saved, before the work and not after it."""
+    from torch_neuron.tables import atomic
+
+    inputs = list(filter(None, tables))
+    if out:
+        atomic.check_model_destination(out, inputs)
+    if plot:
+        from torch_neuron.classroom import plots
+
+        atomic.check_destination(plot, inputs)
+        plots.check_file(plot)
+        if plot.resolve() in [path.resolve() for path in (out, resume) if path]:
+            raise ValueError(f"{plot} cannot hold both the model and the picture")
+
+
+def read_dataset(data: Path, options: dict[str, Any]) -> "Dataset":
+    """The table to learn from. The options that describe it are taken out of `options`."""
+    from torch_neuron.tables.dataset import load_dataset
+    from torch_neuron.tables.options import OPTIONS, take
+
+    with importing_torch():
+        return load_dataset(data, **take(options, OPTIONS))
+
+
+def _model_and_rows(
+    model: Path, data: Path, reading: dict[str, Any]
+) -> tuple["TableModel", "Matched"]:
+    from torch_neuron.tables.metadata import load_schema
+
+    schema = load_schema(model)
+    with importing_torch():
+        rows = schema.read(data, **reading)
+
+    from torch_neuron.tables.store import load_table_model
+
+    return load_table_model(model), rows
 
 
 @with_flags(options=COLUMNS | READING | NEURON | SETTINGS)
@@ -41,18 +88,8 @@ def train(
     as_json: AsJson = False,
 ) -> None:
     """Train on a table, and report how the model does on held-out rows."""
-    from torch_neuron.tables import atomic
-
-    inputs = list(filter(None, [data, validation]))
-    if out:  # before the work, not after it
-        atomic.check_model_destination(out, inputs)
-    if plot:
-        from torch_neuron.classroom import plots
-
-        atomic.check_destination(plot, inputs)
-        plots.check_file(plot)
-        if plot.resolve() in [path.resolve() for path in (out, resume) if path]:
-            raise ValueError(f"{plot} cannot hold both the model and the picture")
+    check_outputs(out, plot, [data, validation], resume)
+    table = data if resume else read_dataset(data, options)
 
     from torch_neuron.tables import report, store
     from torch_neuron.tables.train import TableInterrupted, train_table
@@ -60,7 +97,12 @@ def train(
     earlier = store.load_table_model(resume) if resume else None
     try:
         model = train_table(
-            data, holdout=holdout, validation=validation, resume=earlier, log_dir=log_dir, **options
+            table,
+            holdout=holdout,
+            validation=validation,
+            resume=earlier,
+            log_dir=log_dir,
+            **options,
         )
     except TableInterrupted as stop:
         _tell([*stop.model.notes, f"Interrupted after {stop.run.epochs:,} epoch(s)."])
@@ -78,6 +120,8 @@ def train(
     if log_dir:
         _tell([f"Logged to {model.run.log_dir}; see it with: tensorboard --logdir {log_dir}"])
     if plot:
+        from torch_neuron.classroom import plots
+
         curve = plots.error_curve(model.run, title=data.name, ax=plots.canvas()[0])
         plots.save(curve, plot, log_dir=model.run.log_dir)
 
@@ -85,9 +129,8 @@ def train(
 @with_flags(reading=READING)
 def evaluate(model: Model, data: Data, reading: dict[str, Any], as_json: AsJson = False) -> None:
     """Score a saved model on rows that have the target."""
-    from torch_neuron.tables.store import load_table_model
-
-    result = load_table_model(model).evaluate(data, **reading)
+    loaded, rows = _model_and_rows(model, data, reading)
+    result = loaded.evaluate(rows)
     _tell(result.notes)
     print(json.dumps(result.to_dict()) if as_json else result)
 
@@ -95,10 +138,10 @@ def evaluate(model: Model, data: Data, reading: dict[str, Any], as_json: AsJson 
 @with_flags(reading=READING)
 def predict(model: Model, data: Data, reading: dict[str, Any]) -> None:
     """Write a CSV row with a prediction for each row of DATA."""
-    from torch_neuron.tables.store import load_table_model
     from torch_neuron.tables.text import printable
 
-    result = load_table_model(model).predict(data, **reading)
+    loaded, rows = _model_and_rows(model, data, reading)
+    result = loaded.predict(rows)
     _tell(result.notes)
     for text in result.csv():
         if sys.stdout.isatty():

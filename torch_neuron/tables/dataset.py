@@ -1,7 +1,8 @@
 """From a file to a neuron's inputs and targets: all rows, or training rows and held-out ones."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,14 +13,13 @@ from torch_neuron import checks
 from torch_neuron.tables import cells, columns
 from torch_neuron.tables.columns import Column, Parsed, Rows
 from torch_neuron.tables.encoding import AnyEncoding, Encoding, IndexedEncoding
-from torch_neuron.tables.options import Reading, Roles
-from torch_neuron.tables.read import read_table
+from torch_neuron.tables.options import OPTIONS, READING, Reading, Roles, take
+from torch_neuron.tables.read import files_of, read_table
 from torch_neuron.tables.table import Table, called, quoted
 from torch_neuron.tables.target import Target, labelled
 
 HOLDOUT = 0.2
 FEWEST_TO_SPLIT = 40  # smaller tables, such as truth tables, train whole
-OPTIONS = tuple(field.name for field in (*fields(Reading), *fields(Roles)))
 
 
 class Encoded(NamedTuple):
@@ -43,6 +43,7 @@ class Dataset:
     truth: NDArray[Any]  # class indices, or numbers in the file's units
     scale: bool
     reading: Reading
+    files: list[Path]  # that it was read from
 
     def encode(self, dtype: Any = np.float64) -> Encoded:
         """All rows, under an encoding learned from all of them."""
@@ -120,13 +121,18 @@ class Dataset:
 
 
 def load_dataset(data: Any, target: str | int | None = None, **options: Any) -> Dataset:
-    """Read a path, data frame or dict of columns. `options` are fields of `Reading` and `Roles`."""
+    """Read a file or data in memory. `options` are fields of `Reading` and `Roles`.
+
+    `train_table` and `sweep_table` take the result as their data, so a file is read only once.
+    """
+    if isinstance(data, Dataset):
+        if given := [*options, *["target"] * (target is not None)]:
+            raise ValueError(f"this dataset is already read; give {given[0]} to load_dataset")
+        return data
     for name in options:
         checks.choice("option", name, OPTIONS)
-    about_file = {
-        field.name: options.pop(field.name) for field in fields(Reading) if field.name in options
-    }
-    reading, roles = Reading(**about_file), Roles(target, **options)
+    reading = Reading(**take(options, READING))
+    roles = Roles(target, **options)
     table = read_table(data, reading, spelled=[target, *roles.categories])
     at = len(table.names) - 1 if target is None else table.index(target)
     forced, task = _forced(table, roles), roles.task
@@ -148,7 +154,8 @@ def load_dataset(data: Any, target: str | int | None = None, **options: Any) -> 
         for lone in np.flatnonzero(np.bincount(truth) == 1)[:5]:
             where = table.place(int((truth == lone).argmax()))
             table.notes.append(f"{where}: no other row has the label {quoted(aim.labels[lone])}.")
-    return Dataset(replace(table, columns=[]), parsed, forced, aim, truth, roles.scale, reading)
+    table = replace(table, columns=[])
+    return Dataset(table, parsed, forced, aim, truth, roles.scale, reading, files_of(data))
 
 
 def _forced(table: Table, roles: Roles) -> dict[int, str]:

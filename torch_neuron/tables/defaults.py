@@ -16,6 +16,7 @@ from torch_neuron.neuron import Neuron
 from torch_neuron.rules import RULES
 from torch_neuron.settings import Settings
 from torch_neuron.tables.dataset import FEWEST_TO_SPLIT, Dataset, Encoded
+from torch_neuron.tables.options import take
 from torch_neuron.tensors import Array
 
 NEURON_OPTIONS = ("activation", "bias", "threshold", "fire_at_threshold", "gain", "device")
@@ -46,7 +47,7 @@ def precision(dataset: Dataset, dtype: Any = None) -> str:
 
 def recipe(rows: Encoded, **given: Any) -> Recipe:
     """The recipe for `rows`. `given` holds any of `NEURON_OPTIONS` and the fields of `Settings`."""
-    form = {name: given.pop(name) for name in NEURON_OPTIONS if name in given}
+    form = take(given, NEURON_OPTIONS)
     if given.get("margin"):
         given.setdefault("rule", "margin")
     rule = Settings().changed(**given).rule

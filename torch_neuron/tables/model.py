@@ -1,7 +1,7 @@
 """A trained neuron together with the encoding of its table, which predicts from new files."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,19 +9,13 @@ import numpy as np
 import polars as pl
 import torch
 
-from torch_neuron import checks
 from torch_neuron.activations import settle
 from torch_neuron.neuron import Neuron
 from torch_neuron.tables import report
-from torch_neuron.tables.cells import MISSING, PLAIN
 from torch_neuron.tables.dataset import Encoded
-from torch_neuron.tables.encoding import AnyEncoding, in_file_units
+from torch_neuron.tables.encoding import in_file_units
 from torch_neuron.tables.evaluation import Evaluation
-from torch_neuron.tables.layout import Known
-from torch_neuron.tables.options import Reading
-from torch_neuron.tables.read import read_table
-from torch_neuron.tables.table import Table, called, folded
-from torch_neuron.tables.target import Target, labelled
+from torch_neuron.tables.schema import Schema
 from torch_neuron.tables.text import inert
 from torch_neuron.tensors import Array
 from torch_neuron.training.plan import weights_of
@@ -53,13 +47,10 @@ class Predictions:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Predictor:
+class Predictor(Schema):
     """A neuron that reads tables."""
 
     neuron: Neuron
-    encoding: AnyEncoding
-    target: Target
-    missing: Sequence[str]  # the user's own words for a missing cell
 
     @property
     def dtype(self) -> str:
@@ -67,7 +58,7 @@ class Predictor:
 
     def predict(self, data: Any, **reading: Any) -> Predictions:
         """Predict every row of a file or of data in memory. `reading` describes a file's layout."""
-        table, places, notes = self._read(data, reading)
+        table, places, notes = self.read(data, **reading)
         by_position = table.matrix is None and not (self.encoding.named and table.named)
         if by_position and self.target.name in places:
             notes.append(self.target.passed_over(table, places[self.target.name]))
@@ -84,14 +75,14 @@ class Predictor:
 
     def evaluate(self, data: Any, **reading: Any) -> Evaluation:
         """Score the model on rows that have the target."""
-        table, values, truth, notes = self._labelled(data, reading)
-        predicted = self.decide(self._sums(values, len(table)))
+        (table, places, notes), truth = self.read_labelled(data, **reading)
+        predicted = self.decide(self._sums(self.encoding.values(table, places, notes), len(table)))
         return replace(Evaluation.of(truth, predicted, self.target.labels), notes=notes)
 
     def encode(self, data: Any, **reading: Any) -> tuple[Encoded, list[str]]:
         """Rows with a target, as this neuron takes them, and the notes from reading them."""
-        table, values, truth, notes = self._labelled(data, reading)
-        target = self.target
+        (table, places, notes), truth = self.read_labelled(data, **reading)
+        values, target = self.encoding.values(table, places, notes), self.target
         targets = truth if target.labels else (truth - target.centre) / target.scale
         inputs = self.encoding.inputs(values, None, self.dtype)
         return Encoded(inputs, targets, table.lines, self.encoding, target), notes
@@ -129,29 +120,6 @@ class Predictor:
         weights, gain = weights_of(self.neuron).astype(float), self.neuron.gain * self.target.scale
         weight, bias = in_file_units(self.encoding, weights[:, :-1], weights[:, -1])
         return gain * weight, gain * (bias - self.neuron.threshold) + self.target.centre
-
-    def _read(self, data: Any, reading: dict[str, Any]) -> tuple[Table, dict[str, int], list[str]]:
-        for name in reading:
-            checks.choice("option", name, [option.name for option in fields(Reading)])
-        layout = Reading(**reading)
-        columns = self.encoding.columns
-        words = [*self.target.labels, *(level for column in columns for level in column.levels)]
-        literal = [*layout.literal, *set(MISSING).intersection(words)]
-        layout = replace(layout, missing=[*layout.missing, *self.missing], literal=literal)
-        names, encoding = [column.name for column in columns], self.encoding
-        known = Known(names, frozenset(map(folded, words)), encoding.named, encoding.marks)
-        spelled = [self.target.name, *(c.name for c in columns if c.kind == "category")]
-        table = read_table(data, layout, known, spelled)
-        notes = list(table.notes)
-        return table, self.encoding.locate(table, notes), notes
-
-    def _labelled(self, data: Any, reading: dict[str, Any]) -> tuple[Table, Any, Array, list[str]]:
-        table, places, notes = self._read(data, reading)
-        if (at := places.get(self.target.name)) is None:
-            raise ValueError(f"{table.source} lacks the target, {called(self.target.name)}")
-        table = labelled(table, at, all(map(PLAIN.fullmatch, self.target.labels)), notes)
-        truth = self.target.values(table, at)
-        return table, self.encoding.values(table, places, notes), truth, notes
 
     def _sums(self, values: Any, count: int) -> Array:
         blocks = (np.arange(at, min(at + BLOCK, count)) for at in range(0, count, BLOCK))

@@ -1,7 +1,8 @@
 """What a user may say about a file and its columns. Whatever is left unsaid is worked out."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
 
 from torch_neuron import checks
 
@@ -62,3 +63,12 @@ class Roles:
             vars(self)[name] = _listed(getattr(self, name))
         if self.task is not None:
             checks.choice("task", self.task, TASKS)
+
+
+READING = tuple(field.name for field in fields(Reading))
+OPTIONS = (*READING, *(field.name for field in fields(Roles)))
+
+
+def take(options: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
+    """Moves those of `names` that were given out of `options`."""
+    return {name: options.pop(name) for name in names if name in options}

@@ -57,6 +57,11 @@ def read_table(
     return table
 
 
+def files_of(data: Any) -> list[Path]:
+    """The file that `data` names, if it is not in memory."""
+    return [Path(data).absolute()] if isinstance(data, str | PathLike) else []
+
+
 def _content(path: Path) -> bytes:
     """Only bytes ever reach polars, so no name is taken for a pattern or an address."""
     content = path.read_bytes()

@@ -3,26 +3,20 @@
 import json
 from dataclasses import asdict
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import safetensors.torch
 import torch
-from safetensors import SafetensorError, safe_open
-from torch import Tensor
 
 from torch_neuron.neuron import Neuron
 from torch_neuron.tables import atomic
-from torch_neuron.tables.columns import Column
-from torch_neuron.tables.encoding import AnyEncoding, Encoding, IndexedEncoding
+from torch_neuron.tables.encoding import Encoding
 from torch_neuron.tables.evaluation import Evaluation
+from torch_neuron.tables.metadata import FORMAT, INDEXED, VERSION, load_schema, opened
 from torch_neuron.tables.model import TableModel
-from torch_neuron.tables.target import Target
 from torch_neuron.training.fit import form_of
 from torch_neuron.training.run import Run
 
-FORMAT, VERSION = "torch_neuron", 1
-INDEXED = ("indices", "centre", "scale")
 FIGURES = ("training", "held_out")
 
 
@@ -58,87 +52,50 @@ def save(model: TableModel | Neuron, path: str | PathLike[str], run: Run | None 
 
 def load(path: str | PathLike[str]) -> Any:
     """The `TableModel` or `Neuron` that `save` wrote, on the CPU. No code in the file is run."""
-    return _load(path)[0]
+    with opened(path, "pt") as file:
+        if "table" not in file.metadata():
+            return _trained(file)[0]
+    return load_table_model(path)
 
 
 def load_run(path: str | PathLike[str]) -> Run:
     """The run that was saved with a neuron, for `fit(..., resume=run)`."""
-    if (run := _load(path)[1]) is None:
+    with opened(path, "pt") as file:
+        run = _trained(file)[1]
+    if run is None:
         raise ValueError(f"{path} holds no run; write one with save(neuron, path, run)")
     return run
 
 
 def load_table_model(path: str | PathLike[str]) -> TableModel:
-    if not isinstance(model := load(path), TableModel):
-        raise ValueError(
-            f"{path} holds a bare neuron, which knows no columns; use a model from "
-            "`torch-neuron train`, or load it in Python"
-        )
-    return model
+    schema = load_schema(path)
+    with opened(path, "pt") as file:
+        facts = json.loads(file.metadata()["table"])
+        training, held_out = (facts[name] and Evaluation(**facts[name]) for name in FIGURES)
+        parts = schema.encoding, schema.target, schema.missing, _neuron(file), _run(file)
+        return TableModel(*parts, facts["planned"], training, held_out)
 
 
-def _load(path: str | PathLike[str]) -> tuple[TableModel | Neuron, Run | None]:
-    with Path(path).open("rb") as raw:
-        start = raw.read(9)
-    foreign = f"{path} is not a torch_neuron model file"
-    if len(start) == 9 and start[4:] != b"\0\0\0\0{":  # a header's length, then its JSON
-        raise ValueError(foreign)
-    try:
-        with safe_open(path, "pt") as file:
-            metadata = file.metadata() or {}
-            if metadata.get("format") != FORMAT:
-                raise ValueError(f"{foreign}: it is a safetensors file from another program")
-            tensors = {name: file.get_tensor(name).clone() for name in list(file.keys())}
-    except SafetensorError:
-        raise ValueError(f"{path} is truncated or damaged; save or copy it again") from None
-    version = metadata.get("format_version", "")
-    if version.isdecimal() and int(version) > VERSION:
-        raise ValueError(
-            f"{path} has format version {version}, which is newer than this program's {VERSION}; "
-            "update torch_neuron"
-        )
-    try:
-        neuron, run = _neuron(json.loads(metadata["neuron"]), tensors), None
-        if "run" in metadata:
-            run = Run.from_parts(_under("run.", tensors), json.loads(metadata["run"]))
-        if "table" not in metadata or run is None:
-            return neuron, run
-        return _table_model(json.loads(metadata["table"]), tensors, neuron, run), run
-    except (LookupError, TypeError, ValueError, AttributeError, RuntimeError) as error:
-        fault = " ".join(f"{type(error).__name__}: {error}".split())[:200]
-        raise ValueError(f"{path} is damaged: its parts do not fit together ({fault})") from None
+def _trained(file: Any) -> tuple[Neuron, Run | None]:
+    return _neuron(file), _run(file) if "run" in file.metadata() else None
 
 
-def _under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Any]:
-    return {k.removeprefix(prefix): t.numpy() for k, t in tensors.items() if k.startswith(prefix)}
+def _run(file: Any) -> Run:
+    names = (name for name in list(file.keys()) if name.startswith("run."))
+    arrays = {name.removeprefix("run."): file.get_tensor(name).clone().numpy() for name in names}
+    return Run.from_parts(arrays, json.loads(file.metadata()["run"]))
 
 
-def _neuron(form: dict[str, Any], tensors: dict[str, Tensor]) -> Neuron:
-    frozen, weight = form.pop("frozen"), tensors["weight"]
+def _neuron(file: Any) -> Neuron:
+    form = json.loads(file.metadata()["neuron"])
+    frozen, weight = form.pop("frozen"), file.get_tensor("weight")
     if weight.shape != (form["out_features"], form["in_features"]):
         raise ValueError(f"weights of shape {tuple(weight.shape)}")
     form["dtype"] = weight.dtype
     neuron = Neuron(**form, seed=0)
-    neuron.load_state_dict({name: tensors[name] for name in neuron.state_dict()})
+    neuron.load_state_dict({name: file.get_tensor(name) for name in neuron.state_dict()})
     for name, parameter in neuron.named_parameters():
         if not parameter.isfinite().all():
             raise ValueError("a weight is NaN or infinite")
         parameter.requires_grad = name not in frozen
     return neuron
-
-
-def _table_model(
-    facts: dict[str, Any], tensors: dict[str, Tensor], neuron: Neuron, run: Run
-) -> TableModel:
-    encoding: AnyEncoding
-    if "columns" in facts:
-        columns = (Column(**c | {"levels": tuple(c["levels"])}) for c in facts["columns"])
-        encoding = Encoding(tuple(columns), facts["named"], facts["marks"])
-    else:
-        encoding = IndexedEncoding(**_under("features.", tensors), sparse=facts["sparse"])
-    target = Target(**facts["target"] | {"labels": tuple(facts["target"]["labels"])})
-    if (target.outputs, len(encoding.names)) != neuron.weight.shape:
-        raise ValueError("the columns or labels do not match the weights")
-    training, held_out = (facts[name] and Evaluation(**facts[name]) for name in FIGURES)
-    planned, missing = facts["planned"], facts["missing"]
-    return TableModel(neuron, encoding, target, missing, run, planned, training, held_out)

@@ -1,13 +1,13 @@
 """`sweep_table`: a sweep on a file's training rows, ranked on rows that it did not train on."""
 
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from typing import Any
 
 from torch_neuron.settings import GRID
 from torch_neuron.tables import defaults
-from torch_neuron.tables.dataset import OPTIONS, load_dataset
+from torch_neuron.tables.dataset import load_dataset
 from torch_neuron.tables.model import Predictor
-from torch_neuron.tables.options import Reading
+from torch_neuron.tables.options import OPTIONS, take
 from torch_neuron.training.sweep import sweep
 from torch_neuron.training.trials import Sweep
 
@@ -30,17 +30,16 @@ def sweep_table(
     """
     if holdout and validation is not None:
         raise ValueError("give either a validation table or a share to hold out, not both")
-    own = {name: options.pop(name) for name in (*GRID, *SWEEP_OPTIONS) if name in options}
-    layout = {name: options.pop(name) for name in OPTIONS if name in options}
-    dataset = load_dataset(data, target, **layout)
-    dtype, notes = defaults.precision(dataset, options.pop("dtype", None)), dataset.table.notes
+    own = take(options, (*GRID, *SWEEP_OPTIONS))
+    dataset = load_dataset(data, target, **take(options, OPTIONS))
+    dtype = defaults.precision(dataset, options.pop("dtype", None))
+    notes = list(dataset.table.notes)
     split = dataset.split(holdout, 0, dtype) if validation is None else None
     rows, held = split or (dataset.encode(dtype), None)
     neuron, targets, settings, sample_weight = defaults.recipe(rows, **options)
     if validation is not None:
-        reading = {f.name: layout[f.name] for f in fields(Reading) if f.name in layout}
-        reader = Predictor(neuron, rows.encoding, rows.target, dataset.reading.missing)
-        held, more = reader.encode(validation, **reading)
+        reader = Predictor(rows.encoding, rows.target, dataset.reading.missing, neuron)
+        held, more = reader.encode(validation, **asdict(dataset.reading))
         notes += more
     if held is not None:
         own["validation"] = held.inputs, defaults.targets_for(neuron, held)

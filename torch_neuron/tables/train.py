@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 from torch_neuron import checks
 from torch_neuron.settings import NAMES
 from torch_neuron.tables import defaults
-from torch_neuron.tables.dataset import OPTIONS, Encoded, load_dataset
+from torch_neuron.tables.dataset import Dataset, Encoded, load_dataset
 from torch_neuron.tables.defaults import Recipe
 from torch_neuron.tables.evaluation import Evaluation
 from torch_neuron.tables.model import Predictor, TableModel
-from torch_neuron.tables.options import Reading
+from torch_neuron.tables.options import OPTIONS, READING, take
+from torch_neuron.tables.read import files_of
 from torch_neuron.tables.table import find
 from torch_neuron.tensors import as_device
 from torch_neuron.training.fit import fit
@@ -41,7 +42,7 @@ def train_table(
     progress: bool = True,
     **options: Any,
 ) -> TableModel:
-    """Train on all rows of a path, data frame or dict of columns, to predict `target`.
+    """Train on all rows of a file, data in memory or a `load_dataset`, to predict `target`.
 
     `target` is a column's name or its number from 1, by default the last. A second neuron is
     trained without a share `holdout` of the rows and scored on them: 0.2, or 0 under 40 rows.
@@ -59,22 +60,23 @@ def train_table(
         checks.choice("option", name, (*OPTIONS, *defaults.NEURON_OPTIONS, "dtype", *NAMES))
     if holdout is not None:
         checks.number("holdout", holdout, least=0, below=1)
-    reading = {f.name: options.pop(f.name) for f in fields(Reading) if f.name in options}
-    job = _Job(data, validation, reading, log_dir, progress)
     if resume is not None:
+        if isinstance(data, Dataset):
+            raise ValueError("a resumed model reads the table its own way; give the table itself")
         if holdout:
             raise ValueError("a resumed model has learned from all rows, so none can be held out")
-        return _resume(job, resume, target, options)
+        job = _Job(files_of(data), validation, take(options, READING), log_dir, progress)
+        return _resume(job, data, resume, target, options)
 
-    roles = {name: options.pop(name) for name in OPTIONS if name in options}
-    dataset = load_dataset(data, target, **reading, **roles)
+    dataset = load_dataset(data, target, **take(options, OPTIONS))
+    job = _Job(dataset.files, validation, asdict(dataset.reading), log_dir, progress)
     dtype = defaults.precision(dataset, options.pop("dtype", None))
     with ThreadPoolExecutor(1) as helper:
         split = helper.submit(dataset.split, holdout, options.get("seed", 0), dtype)
         # All rows train first, so that whenever Ctrl-C comes, there is a model worth keeping.
         rows = dataset.encode(dtype)
         recipe = defaults.recipe(rows, **options)
-        model = _train(job, rows, recipe, dataset.reading.missing, dataset.table.notes)
+        model = _train(job, rows, recipe, dataset.reading.missing, list(dataset.table.notes))
         try:
             parts = split.result()
             return replace(model, held_out=parts and _held_out(job, *parts, model.missing, options))
@@ -83,7 +85,7 @@ def train_table(
 
 
 class _Job(NamedTuple):
-    data: Any
+    files: list[Path]
     validation: Any
     reading: dict[str, Any]
     log_dir: str | PathLike[str] | None
@@ -119,11 +121,9 @@ def _train(
     notes: list[str],
     resume: Run | None = None,
 ) -> TableModel:
-    parts = recipe.neuron, rows.encoding, rows.target, missing
+    parts = rows.encoding, rows.target, missing, recipe.neuron
     planned = recipe.settings.epochs + (resume.epochs if resume else 0)
-    paths = [
-        Path(p).absolute() for p in (job.data, job.validation) if isinstance(p, str | PathLike)
-    ]
+    paths = job.files + files_of(job.validation)
     try:
         run = job.fit(Predictor(*parts), rows, recipe, resume, notes)
     except Interrupted as stop:
@@ -140,13 +140,13 @@ def _held_out(
     job: _Job, training: Encoded, test: Encoded, missing: Sequence[str], options: dict[str, Any]
 ) -> Evaluation:
     recipe = defaults.recipe(training, **options)
-    trial = Predictor(recipe.neuron, training.encoding, training.target, missing)
+    trial = Predictor(training.encoding, training.target, missing, recipe.neuron)
     job._replace(log_dir=None).fit(trial, training, recipe, None, [])
     return trial.score(test)
 
 
 def _resume(
-    job: _Job, model: TableModel, target: str | int | None, options: dict[str, Any]
+    job: _Job, data: Any, model: TableModel, target: str | int | None, options: dict[str, Any]
 ) -> TableModel:
     run, neuron = model.run, deepcopy(model.neuron)
     neuron.to(as_device(options.pop("device", None)) or neuron.weight.device)
@@ -158,6 +158,6 @@ def _resume(
             raise ValueError(f"a resumed model keeps its own columns and neuron; leave out {name}")
     left = model.planned - run.epochs if run.stop == "interrupted" else run.settings.epochs
     settings = run.settings.changed(**{"epochs": left} | options)
-    rows, notes = model.encode(job.data, **job.reading)
+    rows, notes = model.encode(data, **job.reading)
     notes.append("No rows are held out: a resumed model has already learned from them.")
     return _train(job, rows, defaults.continued(neuron, rows, settings), model.missing, notes, run)
