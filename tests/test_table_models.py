@@ -202,7 +202,8 @@ def test_a_dataset_is_read_once_and_trains_as_its_file_does():
     dataset, options = load_dataset("s.csv", ignore="course"), {"epochs": 3, "validation": "s.csv"}
     direct = train_table("s.csv", ignore="course", **options)
     for _ in range(2):
-        assert str(model := train_table(dataset, **options)) == str(direct)
+        model = train_table(dataset, **options)
+        assert str(model) == str(direct)
     with pytest.raises(ValueError, match="which is an input"):
         save(model, "s.csv")
     with pytest.raises(ValueError, match="already read; give target to load_dataset"):
@@ -233,6 +234,39 @@ def test_a_command_ends_without_noise_whatever_it_loaded():
     assert python(*command, "export", "m", "m.onnx").stderr == "Wrote m.onnx.\n"
 
 
+def test_a_weight_column_gives_weighted_least_squares_in_any_unit():
+    random = np.random.default_rng(0)
+    x, y, w = random.normal(size=50), random.normal(size=50), random.integers(0, 9, 50)
+    for unit in (1, 1e6):
+        model = train_table({"x": x, "w": w * unit, "y": y}, sample_weight="w")
+        assert np.append(*model.coefficients) == pytest.approx(np.polyfit(x, y, 1, w=w**0.5))
+    assert model.predict({"x": [0]}).values == pytest.approx(model.coefficients[1])
+
+
+def test_a_few_heavy_rows_keep_their_weight_a_row_at_a_time():
+    random = np.random.default_rng(0)
+    x, w = random.uniform(-1, 1, 4000), np.where(np.arange(4000) % 20, 1, 19)
+    model = train_table({"x": x, "w": w, "y": x * (w > 1)}, sample_weight="w", holdout=0)
+    exact = np.polyfit(x, x * (w > 1), 1, w=w**0.5)
+    assert np.append(*model.coefficients) == pytest.approx(exact, abs=0.05)
+
+
+def test_a_weight_column_counts_rows_in_train_resume_and_sweep(cli):
+    write("t.csv", "x,n,y\n" + "0,9,no\n0,1,yes\n1,1,no\n1,9,yes\n" * 100)
+    flags = "t.csv", "--sample-weight", "n", "--epochs"
+    assert "n  weight" in cli("train", *flags, 40, "--out", "whole").out
+    cli("train", *flags, 15, "--out", "part")
+    cli("train", "t.csv", "--resume", "part", "--epochs", 25, "--out", "part")
+    assert torch.equal(load("whole").neuron.weight, load("part").neuron.weight)
+    cli("sweep", *flags, 40, "--lr", 0.05, "--momentum", 0, "--out", "best")
+    for name in ("whole", "best"):
+        shares = load(name).predict({"x": [0, 1]}).probabilities[:, 1]
+        assert shares == pytest.approx([0.1, 0.9], abs=0.02)
+    lacking = write("new.csv", "x,y\n0,no\n1,yes\n")
+    assert cli("evaluate", "part", lacking).status == 0
+    assert "lacks the rows' weights" in cli("train", lacking, "--resume", "part").err
+
+
 def test_terminal_escapes_in_a_file_are_spelled_out(cli):
     result = cli("train", write("t.csv", "x\x1b[2J,y\n1,a\x1b[31m\n2,b\n"), "--epochs", 2)
     assert "\x1b" not in result.out + result.err
@@ -250,6 +284,11 @@ def test_terminal_escapes_in_a_file_are_spelled_out(cli):
         ("evaluate m new.csv", "size,code,label\n1,1,008\n", "never saw the label '008'"),
         ("train t.csv --target lable", "", "did you mean 'label'"),
         ("train t.csv --ignore label", "", "is the target"),
+        ("train t.csv --sample-weight label", "", "cannot be the weight"),
+        ("train t.csv --sample-weight 1 --ignore size", "", "two different roles"),
+        ("train new.csv --sample-weight w", "x,w,y\n1,1,a\n2,,b\n", "line 3: the weight in"),
+        ("train new.csv --sample-weight w", "x,w,y\n1,-1,a\n2,1,b\n", "line 2: the weight in"),
+        ("train new.csv --sample-weight w", "x,w,y\n1,0,a\n2,0,b\n", "is 0 in every row"),
         ("train t.csv --batch-size some", "", "whole number or 'all'"),
         ("train t.csv --holdout 1", "", "holdout must be"),
         ("train t.csv --target size --activation step", "", "needs activation 'identity'"),

@@ -44,6 +44,9 @@ COLUMNS: Flags = {
     "categories": _flag(list[str], "Use these columns as categories.", "COL,COL"),
     "scale": _flag(bool, "Scale numbers to mean 0 and sd 1 (default).", None, "--scale/--no-scale"),
 }
+WEIGHTS: Flags = {
+    "sample_weight": _flag(str, "The column that says how much each row counts.", "COL"),
+}
 NEURON: Flags = {
     "activation": _flag(str, "step, sign, sigmoid, tanh, relu or identity.", "NAME"),
     "bias": _flag(bool, "Whether the neuron has a bias (default: yes).", None, "--bias/--no-bias"),
@@ -71,6 +74,7 @@ SETTINGS: Flags = {
     "goal_on": _choice("goal_on", "What --goal is tested on."),
     "backend": _choice("backend", "What executes the manual update."),
 }
+TRAINING = COLUMNS | WEIGHTS | READING | NEURON | SETTINGS
 
 
 def _value(name: str, value: Any) -> Any:

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from torch_neuron.cli.options import COLUMNS, NEURON, READING, SETTINGS, AsJson, option, with_flags
+from torch_neuron.cli.options import TRAINING, AsJson, option, with_flags
 from torch_neuron.cli.tables import Data, check_outputs, read_dataset
 from torch_neuron.settings import GRID
 
@@ -54,10 +54,7 @@ def _parse(name: str, text: str) -> Sequence[float]:
         ) from None
 
 
-@with_flags(
-    axes=AXES,
-    options=COLUMNS | READING | NEURON | {k: v for k, v in SETTINGS.items() if k not in GRID},
-)
+@with_flags(axes=AXES, options={k: v for k, v in TRAINING.items() if k not in GRID})
 def sweep(
     data: Data,
     axes: dict[str, list[str]],

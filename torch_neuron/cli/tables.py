@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from torch_neuron.cli.options import COLUMNS, NEURON, READING, SETTINGS, AsJson, option, with_flags
+from torch_neuron.cli.options import READING, TRAINING, AsJson, option, with_flags
 from torch_neuron.cli.startup import importing_torch
 
 if TYPE_CHECKING:
@@ -71,7 +71,7 @@ def _model_and_rows(
     return load_table_model(model), rows
 
 
-@with_flags(options=COLUMNS | READING | NEURON | SETTINGS)
+@with_flags(options=TRAINING)
 def train(
     data: Data,
     options: dict[str, Any],

@@ -127,6 +127,17 @@ def numbers(table: Table, j: int, unit: str = "", flags: str = "") -> NDArray[An
     return values
 
 
+def weights(table: Table, j: int) -> NDArray[Any]:
+    """Column `j` as the weight of each row."""
+    values, column = numbers(table, j), called(table.names[j])
+    if not (fine := values >= 0).all():
+        place = table.place(int(fine.argmin()))
+        raise ValueError(f"{place}: the weight in {column} must be a number, 0 or more")
+    if not values.any():
+        raise ValueError(f"{table.source}: the weight in {column} is 0 in every row")
+    return values
+
+
 def _refuse(table: Table, j: int, bad: pl.Series, fault: str) -> NoReturn:
     row = int(bad.arg_true()[0])
     cell = quoted(str(table.columns[j][row]))

@@ -22,6 +22,7 @@ COUNTER_NAME = re.compile(
     r"(?i)(#|id)$|(^|[\W_])(s?no|nr|n°|idx|index|serial|row(name|num)?s?)\.?$"
 )
 NO_ANSWER = r"(?i)^(unk|missing|not? |don.?t know|tb[acd]$|refused|blank|err|#|\?)"
+NO_INPUTS = ("left out", "weight", "target")  # kinds of column
 Parsed = pl.Series | NDArray[Any]  # categories as they were read, or floats with NaN for missing
 Rows = NDArray[Any] | None  # row positions; None is all of them
 
@@ -31,7 +32,7 @@ class Column:
     """One column's encoding. A number, or a date in days, becomes (value − centre) / scale."""
 
     name: str
-    kind: str  # "number", "date", "category", "left out" or "target"
+    kind: str  # "number", "date", "category", "left out", "weight" or "target"
     remark: str = ""
     form: str = ""  # a number's unit or a date's format
     centre: float = 0.0
@@ -42,7 +43,7 @@ class Column:
 
     @property
     def inputs(self) -> list[str]:
-        if self.kind in ("left out", "target"):
+        if self.kind in NO_INPUTS:
             return []
         own = [f"[{self.name} = {level}]" for level in self.levels]
         own = own if self.kind == "category" else [self.name]
@@ -95,6 +96,8 @@ def interpret(table: Table, j: int, forced: str | None) -> tuple[Column, Parsed]
     name, column = table.names[j], table.columns[j]
     if forced == "left out":
         return Column(name, forced, "as asked"), column
+    if forced == "weight":
+        return Column(name, forced, "how much each row counts"), cells.weights(table, j)
     if forced == "category":
         return Column(name, forced), column
     if column.dtype.is_temporal():
@@ -134,7 +137,7 @@ def learn(
     regression: bool,
 ) -> Column:
     """The encoding of an interpreted column, from `rows` alone."""
-    if seen.kind in ("left out", "target"):
+    if seen.kind in NO_INPUTS:
         return seen
     column = column if rows is None else column[rows]
     if isinstance(column, pl.Series):

@@ -30,6 +30,7 @@ class Encoded(NamedTuple):
     lines: NDArray[Any]  # of each row in the file
     encoding: AnyEncoding
     target: Target
+    sample_weight: NDArray[Any] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,9 +90,15 @@ class Dataset:
                 for c, (_, own) in zip(encoding.columns, self.parsed, strict=True)
                 if c.inputs
             ]
+        weights = next((np.asarray(own) for c, own in self.parsed if c.kind == "weight"), None)
         return [
             Encoded(
-                encoding.inputs(values, rows, dtype), targets[at], table.lines[at], encoding, target
+                encoding.inputs(values, rows, dtype),
+                targets[at],
+                table.lines[at],
+                encoding,
+                target,
+                None if weights is None else weights[at],
             )
             for rows, at in zip(parts, chosen, strict=True)
         ]
@@ -137,8 +144,9 @@ def load_dataset(data: Any, target: str | int | None = None, **options: Any) -> 
     at = len(table.names) - 1 if target is None else table.index(target)
     forced, task = _forced(table, roles), roles.task
     if at in forced:
-        if (kind := forced.pop(at)) == "left out":
-            raise ValueError(f"{called(table.names[at])} is the target, so it cannot be ignored")
+        if (kind := forced.pop(at)) in ("left out", "weight"):
+            role = "the weight" if kind == "weight" else "ignored"
+            raise ValueError(f"{called(table.names[at])} is the target, so it cannot be {role}")
         task = task or {"number": "regression", "category": "classification"}[kind]
 
     table = labelled(table, at, task == "regression" if task else None, table.notes, choosing=True)
@@ -159,7 +167,8 @@ def load_dataset(data: Any, target: str | int | None = None, **options: Any) -> 
 
 
 def _forced(table: Table, roles: Roles) -> dict[int, str]:
-    forced: dict[int, str] = {}
+    weight = roles.sample_weight
+    forced = {} if weight is None else {table.index(weight): "weight"}
     asked = {"left out": roles.ignore, "number": roles.numbers, "category": roles.categories}
     for kind, references in asked.items():
         for reference in map(str, references):

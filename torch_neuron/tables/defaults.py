@@ -73,15 +73,23 @@ def recipe(rows: Encoded, **given: Any) -> Recipe:
     if activation != "relu":  # which has no slope at zero
         for parameter in neuron.parameters():
             torch.nn.init.zeros_(parameter)
-    squares = _squares(rows.inputs)
-    settings = _settings(neuron, rule, squares, given)
-    return Recipe(neuron, targets_for(neuron, rows), settings, _damping(neuron, settings, squares))
+    squares = _squares(rows)
+    return _completed(neuron, rows, _settings(neuron, rule, rows, squares, given), squares)
 
 
 def continued(neuron: Neuron, rows: Encoded, settings: Settings) -> Recipe:
     """The recipe for a neuron that is trained further."""
-    damping = _damping(neuron, settings, _squares(rows.inputs))
-    return Recipe(neuron, targets_for(neuron, rows), settings, damping)
+    return _completed(neuron, rows, settings, _squares(rows))
+
+
+def _completed(neuron: Neuron, rows: Encoded, settings: Settings, squares: Array) -> Recipe:
+    weights = _weights(rows)
+    if _linear(neuron, settings.rule) and settings.batch_size is not None:
+        # Less weight for rows so far out that a linear neuron's usual step would overshoot them.
+        overshoot = _step(squares, weights, True) * squares / settings.batch_size
+        if overshoot.max() > 1:
+            weights = (1 if weights is None else weights) / np.maximum(overshoot, 1)
+    return Recipe(neuron, targets_for(neuron, rows), settings, weights)
 
 
 def targets_for(neuron: Neuron, rows: Encoded) -> Array:
@@ -90,11 +98,19 @@ def targets_for(neuron: Neuron, rows: Encoded) -> Array:
     return 2 * rows.targets - 1 if bipolar else rows.targets
 
 
-def _squares(inputs: Any) -> Array:
-    """‖x‖² of each row, with the bias's input of 1."""
-    if hasattr(inputs, "indptr"):
-        return np.asarray(inputs.power(2).sum(1) + 1)
-    return np.asarray(np.einsum("ij,ij->i", inputs, inputs) + 1)
+def _weights(rows: Encoded) -> Array | None:
+    """The rows' weights with a mean of 1, so that their unit does not act as a learning rate."""
+    weights = rows.sample_weight
+    if weights is not None and not weights.any():
+        raise ValueError("every row with a weight above 0 was held out; use --holdout 0")
+    return None if weights is None else weights / weights.mean()
+
+
+def _squares(rows: Encoded) -> Array:
+    """‖x‖² of each row, with the bias's input of 1, times its weight: how far it moves z."""
+    x, weights = rows.inputs, _weights(rows)
+    squares = (x.power(2).sum(1) if hasattr(x, "indptr") else np.einsum("ij,ij->i", x, x)) + 1
+    return np.asarray(squares if weights is None else squares * weights)
 
 
 def _linear(neuron: Neuron, rule: str | None) -> bool:
@@ -102,13 +118,17 @@ def _linear(neuron: Neuron, rule: str | None) -> bool:
     return rule == "adaline" or (rule == "delta" and math.isinf(neuron.formulas.high))
 
 
-def _step(squares: Array, linear: bool) -> float:
+def _step(squares: Array, weights: Array | None, linear: bool) -> float:
     """A step moves z by lr·δ·‖x‖², so lr goes by 1/‖x‖²; more rows can afford shorter steps."""
     reach = min(0.5 if linear else 1.0, math.sqrt(1000 / len(squares)))
+    if weights is not None:  # the few heavy rows must not overshoot either
+        reach /= 1 + 4 * float(weights.var())
     return reach / float(squares.mean(dtype=float))
 
 
-def _settings(neuron: Neuron, rule: str, squares: Array, given: dict[str, Any]) -> Settings:
+def _settings(
+    neuron: Neuron, rule: str, rows: Encoded, squares: Array, given: dict[str, Any]
+) -> Settings:
     count, linear = len(squares), _linear(neuron, rule)
     chosen: dict[str, Any] = {"keep": "average"}
     chosen["epochs"] = min(math.ceil(UPDATES / math.sqrt(count)), MOST_EPOCHS)
@@ -123,16 +143,8 @@ def _settings(neuron: Neuron, rule: str, squares: Array, given: dict[str, Any]) 
         chosen |= {"batch_size": None, "keep": "last", "epochs": 2000, "momentum": 0.98}
         lr = 1 / float(squares.mean(dtype=float))  # at most 1 / the largest curvature
     else:
-        lr = _step(squares, linear) * (1 - given.get("momentum", 0))
+        lr = _step(squares, _weights(rows), linear) * (1 - given.get("momentum", 0))
     if RULES[rule].on_mistakes and count < FEWEST_TO_SPLIT:
         chosen["keep"] = "best"
     chosen["lr"] = float(f"{lr / neuron.gain**2:.2g}")
     return Settings().changed(**chosen | given | {"rule": rule})
-
-
-def _damping(neuron: Neuron, settings: Settings, squares: Array) -> Array | None:
-    """Less weight for rows so far out that a linear neuron's usual step would overshoot them."""
-    if not _linear(neuron, settings.rule) or settings.batch_size is None:
-        return None
-    overshoot = _step(squares, True) * squares / settings.batch_size
-    return 1 / np.maximum(overshoot, 1) if overshoot.max() > 1 else None

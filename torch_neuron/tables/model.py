@@ -11,11 +11,12 @@ import torch
 
 from torch_neuron.activations import settle
 from torch_neuron.neuron import Neuron
-from torch_neuron.tables import report
+from torch_neuron.tables import cells, report
 from torch_neuron.tables.dataset import Encoded
 from torch_neuron.tables.encoding import in_file_units
 from torch_neuron.tables.evaluation import Evaluation
 from torch_neuron.tables.schema import Schema
+from torch_neuron.tables.table import called
 from torch_neuron.tables.text import inert
 from torch_neuron.tensors import Array
 from torch_neuron.training.plan import weights_of
@@ -79,13 +80,23 @@ class Predictor(Schema):
         predicted = self.decide(self._sums(self.encoding.values(table, places, notes), len(table)))
         return replace(Evaluation.of(truth, predicted, self.target.labels), notes=notes)
 
-    def encode(self, data: Any, **reading: Any) -> tuple[Encoded, list[str]]:
-        """Rows with a target, as this neuron takes them, and the notes from reading them."""
+    def encode(
+        self, data: Any, *, weighted: bool = False, **reading: Any
+    ) -> tuple[Encoded, list[str]]:
+        """Rows with a target, as this neuron takes them, and the notes from reading them.
+
+        `weighted` rows are for training, so they must have the model's weight column, if any.
+        """
         (table, places, notes), truth = self.read_labelled(data, **reading)
         values, target = self.encoding.values(table, places, notes), self.target
         targets = truth if target.labels else (truth - target.centre) / target.scale
         inputs = self.encoding.inputs(values, None, self.dtype)
-        return Encoded(inputs, targets, table.lines, self.encoding, target), notes
+        rows = Encoded(inputs, targets, table.lines, self.encoding, target)
+        for name in [c.name for c in self.encoding.columns if c.kind == "weight" and weighted]:
+            if name not in places:
+                raise ValueError(f"{table.source} lacks the rows' weights, {called(name)}")
+            rows = rows._replace(sample_weight=cells.weights(table, places[name]))
+        return rows, notes
 
     def score(self, rows: Encoded) -> Evaluation:
         """The figures on rows that are already encoded."""

@@ -57,10 +57,13 @@ class Roles:
     numbers: Sequence[Reference] = ()
     categories: Sequence[Reference] = ()
     scale: bool = True
+    sample_weight: Reference | None = None  # the column that says how much each row counts
 
     def __post_init__(self) -> None:
         for name in ("ignore", "numbers", "categories"):
             vars(self)[name] = _listed(getattr(self, name))
+        if not isinstance(self.sample_weight, Reference | None):
+            raise ValueError("sample_weight must name a column; put the weights in the table")
         if self.task is not None:
             checks.choice("task", self.task, TASKS)
 

@@ -158,6 +158,6 @@ def _resume(
             raise ValueError(f"a resumed model keeps its own columns and neuron; leave out {name}")
     left = model.planned - run.epochs if run.stop == "interrupted" else run.settings.epochs
     settings = run.settings.changed(**{"epochs": left} | options)
-    rows, notes = model.encode(data, **job.reading)
+    rows, notes = model.encode(data, weighted=True, **job.reading)
     notes.append("No rows are held out: a resumed model has already learned from them.")
     return _train(job, rows, defaults.continued(neuron, rows, settings), model.missing, notes, run)
