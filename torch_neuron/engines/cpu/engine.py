@@ -1,6 +1,5 @@
 """Feeds the compiled loops: picks one, lends it memory, and cuts long epochs into short calls."""
 
-import os
 import threading
 from typing import Any, NamedTuple
 
@@ -12,7 +11,7 @@ from torch_neuron.engines.cpu.batched import train_batched
 from torch_neuron.engines.cpu.build import build
 from torch_neuron.engines.cpu.dense import gather
 from torch_neuron.engines.cpu.lanes import train_lanes
-from torch_neuron.engines.cpu.memory import Seen, aligned, as_read, frozen, row_layout
+from torch_neuron.engines.cpu.memory import REGISTER, Seen, aligned, as_read, frozen, row_layout
 from torch_neuron.engines.cpu.online import train_online
 from torch_neuron.engines.cpu.scoring import CALL, RECORD, SHARE, Scorer, row_cost
 from torch_neuron.engines.cpu.sparse import train_sparse
@@ -78,7 +77,7 @@ class NumbaEngine(Scorer):
             self.function: Any = train_sparse
         elif together >= 4 and job.batch_size == 1 and columns <= 2048:
             # Short rows wait on the activation, so they take more trials at a time.
-            widest = (128 if columns <= 32 else 64) // size
+            widest = (4 if columns <= 32 else 2) * REGISTER // size
             constants["WIDTH"] = min(widest, max(32 // size, 1 << (together - 1).bit_length()))
             self.function = train_lanes
         elif job.batch_size == 1:

@@ -3,9 +3,12 @@
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from llvmlite.binding import get_host_cpu_features
 
 from torch_neuron.tensors import Array
 
+# Bytes in a vector register. It sizes only loops whose lanes never mix, so no digit depends on it.
+REGISTER = 64 if get_host_cpu_features().get("avx512f") else 32
 SPARE = 32  # places after a row of `Seen`, which a loop's last vector may run into
 
 

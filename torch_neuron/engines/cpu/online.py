@@ -69,6 +69,8 @@ def train_online(x: Any, task: Any, start: Any, end: Any, seen: Any, scratch: An
                     for j in range(0, bias, WIDTH):
                         if PREFETCH:  # evenly through all outputs' sums: a burst would be dropped
                             prefetch(x, (soon, reached >> 8))
+                            if outputs == 1 and WIDTH * x.itemsize > 64:  # two cache lines
+                                prefetch(x, (soon, j + WIDTH // 2))
                             reached += pace
                         net += load(net, w, (o, j)) * cells(x, i, j, bias)
                     if k == 0 or not FORESEES:  # otherwise the compiler drops that sum
