@@ -15,7 +15,7 @@ from experiments.benchmarks.harness import Case, Child, labelled, same
 from torch_neuron import Neuron, check, explain, fit, separability
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
-# Runs Python code, then reports how far its peak memory rose above that of its imports.
+# Runs Python code, then reports how far its peak memory rose.
 CHILD = """
 import atexit, re, sys
 def peak():
@@ -23,7 +23,6 @@ def peak():
         return int(re.search(r"VmHWM:\\s+(\\d+)", open("/proc/self/status").read())[1]) / 1000
     except OSError:
         return float("nan")
-{imports}
 before = peak()
 atexit.register(lambda: print(peak() - before, file=sys.stderr))
 {code}
@@ -66,16 +65,16 @@ def scratch() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory()
 
 
-def child(code: str, imports: str = "") -> Child:
-    command = [sys.executable, "-c", CHILD.format(imports=imports, code=code)]
+def child(code: str, above: float = 0) -> Child:
+    command = [sys.executable, "-c", CHILD.format(code=code)]
     done = subprocess.run(command, cwd=scratch().name, capture_output=True, text=True)
     assert done.returncode in (0, 1) and "Traceback" not in done.stderr, done.stderr
-    return Child(done.stdout, float(done.stderr.splitlines()[-1]))
+    return Child(done.stdout, float(done.stderr.splitlines()[-1]) - above)
 
 
-def command(*args: Any, imports: str = "") -> Child:
+def command(*args: Any, above: float = 0) -> Child:
     code = f"from torch_neuron.cli import main\nsys.argv[1:] = {[str(arg) for arg in args]}\nmain()"
-    return child(code, imports)
+    return child(code, above)
 
 
 def write_table(rows: int) -> None:
@@ -92,7 +91,7 @@ def on_a_table(name: str, rows: int) -> Case:
     write_table(rows)
     train = "train", "table.csv", "--out", "model", "--json"
     if name != "train":
-        command(*train), child(PIPELINES["train"], PIPELINE_IMPORTS)
+        command(*train), child(PIPELINE_IMPORTS + PIPELINES["train"])
     args = {"train": train, "evaluate": ("evaluate", "model", "table.csv", "--json")}
 
     def as_accurate(ours: Child, theirs: Child) -> None:
@@ -102,13 +101,10 @@ def on_a_table(name: str, rows: int) -> Case:
             a, b = (json.loads(side.output) for side in (ours, theirs))
             assert a.get("held_out", a)["accuracy"] > b["accuracy"] - 0.005
 
-    ours = partial(command, *args.get(name, ("predict", "model", "table.csv")), imports=OUR_IMPORTS)
-    return Case(
-        ours,
-        "pandas + scikit-learn",
-        partial(child, PIPELINES[name], PIPELINE_IMPORTS),
-        as_accurate,
-    )
+    words = args.get(name, ("predict", "model", "table.csv"))
+    ours = partial(command, *words, above=child(OUR_IMPORTS).peak)
+    theirs = partial(child, PIPELINE_IMPORTS + PIPELINES[name], child(PIPELINE_IMPORTS).peak)
+    return Case(ours, "pandas + scikit-learn", theirs, as_accurate)
 
 
 def start_up(*args: Any) -> Case:
