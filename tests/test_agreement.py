@@ -101,6 +101,38 @@ def test_whole_runs_and_their_records_agree(pair, rows, inputs, outputs, weighte
         np.testing.assert_allclose(run.history[name], witness.history[name], rtol=0, atol=1e-12)
 
 
+def assert_runs_agree(neuron, x, t, **settings):
+    result = compare(neuron, x, t, epochs=3, backend="numba", **settings)
+    assert result.agree and result.max_difference < 1e-12
+    for name in result.autograd.history.dtype.names:
+        ours, witness = result.manual.history[name], result.autograd.history[name]
+        np.testing.assert_allclose(ours, witness, rtol=0, atol=1e-12)
+
+
+@pytest.mark.parametrize(("rule", "activation"), PAIRS)
+@pytest.mark.parametrize("bias", [True, False])
+def test_rows_within_an_epoch_agree(rule, activation, bias):
+    """`every_update` gives each row as an epoch, which hides how the loop foresees the next net."""
+    neuron, x, t = problem(activation, 9, bias=bias, gain=0.7, threshold=0.1)
+    assert_runs_agree(neuron, x, t, momentum=0.6, weight_decay=0.1, **by_rule(rule))
+
+
+@pytest.mark.parametrize(("outputs", "batch_size"), [(16, 2), (37, 7), (70, None)])
+@pytest.mark.parametrize(
+    ("activation", "settings"),
+    [
+        ("step", {}),
+        ("tanh", {"momentum": 0.6, "weight_decay": 0.1, "keep": "average"}),
+        ("sigmoid", {"rule": "hebb", "sample_weight": np.arange(23) % 3}),
+    ],
+)
+def test_batches_of_a_wide_layer_agree(activation, settings, outputs, batch_size, monkeypatch):
+    monkeypatch.setattr("torch_neuron.engines.cpu.engine.SHARE", 100)  # threads split the outputs
+    neuron, x, t = problem(activation, 23, 5, outputs, gain=0.7, threshold=0.1)
+    t = None if settings.get("rule") == "hebb" else t
+    assert_runs_agree(neuron, x, t, batch_size=batch_size, **settings)
+
+
 @pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
 @pytest.mark.parametrize("momentum", [0, 0.5])
 def test_epochs_cut_into_several_calls_agree(layout, momentum, monkeypatch):

@@ -68,6 +68,13 @@ def test_awkward_counts_of_trials_in_small_blocks(lrs, seeds, inputs, dtype, mon
     assert_trials_are_fits(neuron, x, t, 1e-12 if dtype == torch.float64 else 1e-5, **grid)
 
 
+def test_trials_of_a_wide_layer_in_batches():
+    neuron, x, t = problem("step", 6, 9, outputs=19)
+    grid = {"lr": [0.05, 2], "seed": [0, 1], "batch_size": 5, "epochs": 40}
+    stops = assert_trials_are_fits(neuron, x, t, **grid).table["stop"]
+    assert set(stops) == {"converged", "max_epochs"}
+
+
 @pytest.mark.parametrize("backend", ["torch", "numba"])
 def test_the_clock_changes_no_digit(backend, monkeypatch):
     def weights(seconds):

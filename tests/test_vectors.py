@@ -32,3 +32,4 @@ def test_they_are_good_to_a_few_units_in_the_last_place(real):
     np.testing.assert_allclose(
         results, torch.stack(expected), rtol=4 * info.eps, atol=2 * info.tiny
     )
+    assert (results[0] >= 0).all() and (np.abs(results[:2]) <= 1).all()

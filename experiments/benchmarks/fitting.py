@@ -179,6 +179,9 @@ CASES = {
     "batches: all of 20,000 × 300, 100 outputs": partial(
         batches, 20_000, 300, 100, 20_000, 10, "manual"
     ),
+    "batches: all of 20,000 × 16, 26 outputs": partial(
+        batches, 20_000, 16, 26, 20_000, 20, "manual"
+    ),
     "autograd: online, 2,000 × 60": partial(batches, 2000, 60, 1, 1, 2, "autograd"),
     "autograd: 32 of 100,000 × 100": partial(batches, 100_000, 100, 1, 32, 2, "autograd"),
     "autograd: all of 200,000 × 100": partial(batches, 200_000, 100, 1, 200_000, 40, "autograd"),

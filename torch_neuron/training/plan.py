@@ -195,9 +195,7 @@ class Engines:
 
 def _fastest(job: Job) -> str:
     if job.device.type == "cpu":
-        # Matrix products win once a batch is large and many outputs share it.
-        products = job.outputs >= 16 and job.batch_size >= 64 and not job.data.sparse
-        return "torch" if products else "numba"
+        return "numba"
     if job.device.type == "cuda" and job.batch_size < 256 and not _against_triton(job):
         return "triton"
     return "torch"

@@ -12,7 +12,7 @@ import numba
 import numpy as np
 
 from torch_neuron.engines import formulas, order
-from torch_neuron.engines.cpu import dense, elementary, simd
+from torch_neuron.engines.cpu import batched, dense, elementary, lanes, simd
 from torch_neuron.engines.formulas import Maths
 
 # The loops allocate nothing, so they need no reference counts; `nogil` lets threads share the work.
@@ -50,10 +50,11 @@ def build(function: Any, maths: Maths | None, real: Any, **constants: Any) -> An
     A feature that the constants switch off leaves no trace in the loop.
     """
     module, lane = sys.modules[function.__module__], numba.from_dtype(np.dtype(real))
-    namespace = {**vars(elementary), **vars(dense), **vars(module), **constants}
+    modules = elementary, dense, batched, lanes, module  # whose helpers a loop may call
+    namespace = {name: value for each in modules for name, value in vars(each).items()} | constants
     namespace.update(wide=simd.zeros(lane, namespace["WIDTH"]), single=simd.zeros(lane, 1))
     namespace.update(DOUBLE=real is np.float64, TINY=float(np.finfo(real).tiny) * 2**20)
-    for each in (elementary, dense, module):
+    for each in modules:
         formulas.rebind(formulas.functions_of(each), namespace, _helper)
     if maths is not None:
         formulas.bind(maths, namespace, _helper)

@@ -27,6 +27,12 @@ def gain_of(task: Any) -> Any:
     return task.gain if GAINS else 1.0
 
 
+def rates_of(task: Any, trial: int) -> Any:
+    """The weights' lr, the bias's lr, the momentum and lr·weight_decay."""
+    rates = task.rates[:, trial]
+    return rates[0], rates[1], rates[2], rates[0] * rates[3]
+
+
 def cells(x: Any, i: int, j: int, length: int) -> Any:
     """Row i from column j. Only the last vector of its padded length needs a mask."""
     return load(wide(), x, (i, j)) if j + WIDTH < length else load_part(wide(), x, (i, j))
@@ -77,12 +83,11 @@ def fetch(scratch: Any, state: Any, trial: int, first: int) -> None:
 
 
 def open_trial(task: Any, start: Any, scratch: Any, trial: int) -> Any:
-    """Fetch a trial's state, and return its lr, bias's lr, momentum and lr·weight_decay."""
+    """Fetch a trial's state, and return its rates."""
     fetch(scratch[0], start.weights, trial, task.first)
     if COASTS:
         fetch(scratch[1], start.memory, trial, task.first)
-    rates = task.rates[:, trial]
-    return rates[0], rates[1], rates[2], rates[0] * rates[3]
+    return rates_of(task, trial)
 
 
 def deliver(scratch: Any, end: Any, epoch: int, trial: int, first: int) -> None:

@@ -11,6 +11,7 @@ from torch_neuron.engines.cpu.batched import train_batched
 from torch_neuron.engines.cpu.build import build
 from torch_neuron.engines.cpu.dense import gather
 from torch_neuron.engines.cpu.lanes import train_lanes
+from torch_neuron.engines.cpu.layer import train_layer
 from torch_neuron.engines.cpu.memory import REGISTER, Seen, aligned, as_read, frozen, row_layout
 from torch_neuron.engines.cpu.online import train_online
 from torch_neuron.engines.cpu.scoring import CALL, RECORD, SHARE, Scorer, row_cost
@@ -68,7 +69,7 @@ class NumbaEngine(Scorer):
             "HISTORY": job.history,
             "GAINS": job.gain != 1,
         }
-        # Random rows arrive several times sooner to a plain copy than to a loop that also learns.
+        # Random rows arrive sooner to a plain copy than to a loop that also learns.
         large = not data.sparse and data.inputs.nbytes > 2 * STAGE
         alone = job.shuffle and not self.many and job.outputs == 1
         fits = large and data.inputs.flags.c_contiguous and job.batch_size * columns < STAGE // 32
@@ -88,6 +89,10 @@ class NumbaEngine(Scorer):
             unaided = not job.shuffle and job.outputs == 1 and not short
             constants["PREFETCH"] = large and not self.staged and not unaided
             constants["FORESEES"] = job.outputs == 1 and short and smooth
+        elif job.outputs >= 16:
+            self.function = train_layer
+            half = 1 << (job.outputs // 2 - 1).bit_length()  # a tile for each of two threads
+            constants["WIDTH"] = min(2 * REGISTER // size, half)
         else:
             self.function = train_batched
             constants |= row_layout(data.inputs, job.real, 64)
@@ -201,8 +206,9 @@ class NumbaEngine(Scorer):
             w = np.empty(d, float if job.average and job.weight_decay.any() else real)
             return w, lazy, powers, np.empty(job.batch_size)
         shape = outputs, (-(-d // self.width) + 1) * self.width
-        if self.function is train_lanes:
+        if self.function in (train_lanes, train_layer):
             shape = d + 1, self.width
         # A float32 sum of that many rows would lose digits.
         pulls = np.float64 if job.batch_size > 100_000 else real
-        return tuple(aligned(shape, dtype) for dtype in (real, real, np.float64, pulls))
+        arrays = tuple(aligned(shape, dtype) for dtype in (real, real, np.float64, pulls))
+        return (*arrays, aligned((4, self.width), real)) if self.function is train_layer else arrays

@@ -14,6 +14,34 @@ WIDTH = 8
 COASTS = AVERAGE = WEIGHTED = SUPERVISED = False
 
 
+def fetch_lane(scratch: Any, lane: int, start: Any, trial: int, out: int) -> None:
+    w, change = scratch[:2]
+    for j in range(len(w)):
+        w[j, lane] = start.weights[trial, out, j]
+        change[j, lane] = start.memory[trial, out, j]
+
+
+def deliver_lane(scratch: Any, lane: int, end: Any, epoch: int, trial: int, out: int) -> None:
+    w, change, sums = scratch[:3]
+    for j in range(len(w)):
+        at = epoch, trial, out, j
+        end.weights[at] = w[j, lane]
+        if COASTS:
+            end.memory[at] = change[j, lane]
+        if AVERAGE:
+            end.totals[at] += sums[j, lane]
+
+
+def add_lanes(sums: Any, w: Any) -> None:
+    for j in range(len(w)):
+        add_to(sums, (j, 0), load(wide(), w, (j, 0)))
+
+
+def clear(array: Any) -> None:
+    for j in range(len(array)):
+        store(array, (j, 0), wide())
+
+
 def train_lanes(x: Any, task: Any, start: Any, end: Any, seen: Any, scratch: Any) -> None:
     """Like `train_online`, in tiles of up to WIDTH neighbouring trials that share a row order.
 
@@ -39,9 +67,7 @@ def train_lanes(x: Any, task: Any, start: Any, end: Any, seen: Any, scratch: Any
             for lane in range(WIDTH):
                 trial = first + min(lane, count - 1)
                 spare[0, lane] = task.band[trial, out]
-                for j in range(d + 1):
-                    w[j, lane] = start.weights[trial, out, j]
-                    change[j, lane] = start.memory[trial, out, j]
+                fetch_lane(scratch, lane, start, trial, out)
             band = load(lr, spare, (0, 0))
 
             for epoch in range(rows.shape[1]):
@@ -65,24 +91,16 @@ def train_lanes(x: Any, task: Any, start: Any, end: Any, seen: Any, scratch: Any
                     move(w, change, (d, 0), delta, bias_lr, 0, momentum)
                     i = following
                     if AVERAGE:
-                        for j in range(d + 1):
-                            add_to(sums, (j, 0), load(net, w, (j, 0)))
+                        add_lanes(sums, w)
                     if COASTS and (k & 63 == 63 or k == n - 1):
                         hush(change)
 
                 store(spare, (0, 0), updates)
                 for lane in range(count):
                     end.updates[epoch, first + lane, out] += spare[0, lane]
-                    for j in range(d + 1):
-                        at = epoch, first + lane, out, j
-                        end.weights[at] = w[j, lane]
-                        if COASTS:
-                            end.memory[at] = change[j, lane]
-                        if AVERAGE:
-                            end.totals[at] += sums[j, lane]
+                    deliver_lane(scratch, lane, end, epoch, first + lane, out)
                 if AVERAGE:
-                    for j in range(d + 1):
-                        store(sums, (j, 0), wide())
+                    clear(sums)
         first += count
 
 

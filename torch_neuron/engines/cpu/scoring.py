@@ -54,19 +54,14 @@ class Scorer:
     def tally_of(self, trial: Array, z: Array, rows: Array) -> Array:
         """The tally of another engine's z (epochs, n, out), met on these rows (epochs, n)."""
         data, (epochs, n, outputs) = self.job.data, z.shape
-        span = max(1, RECORD // outputs)
-
-        def read(at: int) -> Array:
+        span, tally = max(1, RECORD // outputs), np.zeros((epochs, 1, 5))
+        for at in range(0, n, span):  # on one thread: torch's are still spinning on the other cores
             some = rows[:, at : at + span]
             seen = Seen.empty(epochs, 1, outputs, some.shape[1], z.dtype)
             seen.z[:, 0, :, : some.shape[1]] = z[:, at : at + span].mT
             if data.targets is not None:
                 seen.t[..., : some.shape[1]] = data.targets.take(some, 0).mT
-            return self.tally(data, trial, seen, some)
-
-        tally = np.zeros((epochs, 1, 5))
-        for more in threads.run(read, range(0, n, span)):
-            merge(tally, more)
+            merge(tally, self.tally(data, trial, seen, some))
         return tally
 
     def measure(self, trials: Array, weights: Array, data: Data) -> Array:
