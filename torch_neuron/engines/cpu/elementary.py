@@ -15,7 +15,7 @@ def ones_like(a: Any) -> Any:
 
 
 def too_far(a: Any) -> Any:
-    """Where exp(±a) leaves the normal floats. Results are mended last, so nothing waits for this."""
+    """Where exp(±a) leaves the normal floats. Results are mended last, so nothing waits on it."""
     return abs(a) > (708.0 if DOUBLE else 87.0)
 
 

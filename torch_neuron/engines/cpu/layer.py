@@ -10,7 +10,6 @@ from torch_neuron.engines.cpu.dense import gain_of, hush, move, rates_of
 from torch_neuron.engines.cpu.lanes import add_lanes, clear, deliver_lane, fetch_lane
 from torch_neuron.engines.cpu.simd import (
     add_to,
-    fill,
     lane_numbers,
     load,
     load_part,
