@@ -181,9 +181,24 @@ print("finished")
 
 
 @linux_only
+def test_no_thread_of_the_group_is_left_to_abort_the_exit(tmp_path):
+    code = """
+import atexit, pathlib
+names = lambda: [path.read_text() for path in pathlib.Path("/proc/self/task").glob("*/comm")]
+count = lambda: print(any("gloo" in name for name in names())) if rank == 0 else None
+atexit.register(count)  # runs after the sweep's own handler
+sweep(*problem("identity"), lr=[0.1, 0.2], epochs=1, method="autograd")
+count()
+"""
+    done = torchrun(tmp_path, code)
+    assert (done.returncode, done.stdout.split()) == (0, ["True", "False"]), done.stderr
+
+
+@linux_only
 def test_distributed_data_parallel_equals_full_batch_fit(tmp_path):
     code = """
 import numpy as np
+import torch.distributed.nn  # before the group starts, or its threads outlive it: see `ranks.join`
 torch.distributed.init_process_group("gloo")
 for activation in ("sigmoid", "step"):
     neuron, x, t = problem(activation)

@@ -3,6 +3,7 @@
 import atexit
 import os
 from datetime import timedelta
+from importlib import import_module
 from typing import Any, NamedTuple, TypeVar
 
 import torch.distributed as dist
@@ -30,6 +31,9 @@ def join() -> Ranks:
     if not dist.is_initialized():
         if not dist.is_torchelastic_launched() or int(os.environ.get("WORLD_SIZE", 1)) == 1:
             return Ranks()
+        # SGD imports this, and if the group exists by then its default arguments keep the group's
+        # threads alive, which now and then abort the process as it exits.
+        import_module("torch.distributed.nn")
         # A quick rank may wait long for a slow one. A dead one closes its socket, and is no wait.
         dist.init_process_group("gloo", timeout=timedelta(days=30))
         atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
