@@ -284,7 +284,7 @@ def test_terminal_escapes_in_a_file_are_spelled_out(cli):
         ("evaluate m new.csv", "size,code,label\n1,1,008\n", "never saw the label '008'"),
         ("train t.csv --target lable", "", "did you mean 'label'"),
         ("train t.csv --ignore label", "", "is the target"),
-        ("train t.csv --sample-weight label", "", "cannot be the weight"),
+        ("train t.csv --sample-weight label", "", "be the weight; name another target"),
         ("train t.csv --sample-weight 1 --ignore size", "", "two different roles"),
         ("train new.csv --sample-weight w", "x,w,y\n1,1,a\n2,,b\n", "line 3: the weight in"),
         ("train new.csv --sample-weight w", "x,w,y\n1,-1,a\n2,1,b\n", "line 2: the weight in"),

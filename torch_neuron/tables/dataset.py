@@ -146,7 +146,10 @@ def load_dataset(data: Any, target: str | int | None = None, **options: Any) -> 
     if at in forced:
         if (kind := forced.pop(at)) in ("left out", "weight"):
             role = "the weight" if kind == "weight" else "ignored"
-            raise ValueError(f"{called(table.names[at])} is the target, so it cannot be {role}")
+            hint = "; name another target with --target" * (target is None)
+            raise ValueError(
+                f"{called(table.names[at])} is the target, so it cannot be {role}{hint}"
+            )
         task = task or {"number": "regression", "category": "classification"}[kind]
 
     table = labelled(table, at, task == "regression" if task else None, table.notes, choosing=True)
