@@ -12,7 +12,7 @@ import torch
 from scipy import sparse
 
 from tests.common import AND, GATE, LECTURE, XOR, every_update, flat, oracle, problem
-from torch_neuron import DivergenceError, Neuron, fit, measure
+from torch_neuron import DivergenceError, Neuron, fit, measure, sweep
 from torch_neuron.engines.cpu.build import compiled_shuffle
 from torch_neuron.engines.order import shuffle
 
@@ -197,6 +197,22 @@ def test_every_kind_of_input_gives_the_same_weights(tmp_path):
             twin = copy.deepcopy(neuron)
             fit(twin, form, t[:, 0].tolist(), epochs=1, backend=backend)
             np.testing.assert_allclose(flat(twin), expected, atol=1e-12)
+
+
+def test_a_boolean_memory_map_serves_the_loops_that_read_single_cells(tmp_path):
+    neuron, x, t = problem("sigmoid", outputs=16)
+    np.save(tmp_path / "x.npy", x > 0)
+    mapped, numbers = np.load(tmp_path / "x.npy", mmap_mode="r"), (x > 0) * 1.0
+    for batch_size in (1, 5):
+        grid = {"lr": [0.1, 0.2, 0.3, 0.4], "epochs": 2, "batch_size": batch_size}
+        witness = sweep(neuron, numbers, t, method="autograd", **grid).weight
+        np.testing.assert_allclose(sweep(neuron, mapped, t, **grid).weight, witness, atol=1e-12)
+
+
+def test_a_step_too_large_to_take_is_harmless_while_delta_is_zero(engine, device):
+    neuron = Neuron.from_weights([1], dtype=torch.float32, device=device)
+    run = fit(neuron, [[1e18], [1e18]], [1, 1], lr=1000, epochs=2, **engine)
+    assert (run.stop, neuron.weight.item()) == ("max_epochs", 1)
 
 
 def test_the_caller_is_left_alone(engine, device):

@@ -51,6 +51,13 @@ class End(NamedTuple):
     updates: Array  # (epochs, trials, out): without a history, they sum to 0 for a clean epoch
 
 
+def _foreseeable(job: Job) -> bool:
+    """Whether an update's effect on the next net is finite for each unit of δ, which may be 0."""
+    weight = 1.0 if job.data.importance is None else max(1.0, float(job.data.importance.max()))
+    reach = float(job.lr.max()) * (job.data.radius * job.data.radius + 1) * weight
+    return reach < float(np.finfo(job.real).max) / 2
+
+
 class NumbaEngine(Scorer):
     name = "numba"
     speed = 4e9
@@ -88,7 +95,7 @@ class NumbaEngine(Scorer):
             # Long rows in listed order are the one case that the processor foretells unaided.
             unaided = not job.shuffle and job.outputs == 1 and not short
             constants["PREFETCH"] = large and not self.staged and not unaided
-            constants["FORESEES"] = job.outputs == 1 and short and smooth
+            constants["FORESEES"] = job.outputs == 1 and short and smooth and _foreseeable(job)
         elif job.outputs >= 16:
             self.function = train_layer
             half = 1 << (job.outputs // 2 - 1).bit_length()  # a tile for each of two threads

@@ -67,7 +67,8 @@ def _operator(function: Any, count: int, emit: Callable[..., Any], mask: bool = 
         return emit(builder, *(_spread(context, builder, *pair, vector) for pair in pairs))
 
     infer_global(function)(Typing)
-    mixed = (Vector, Vector), (Vector, types.Number), (types.Number, Vector)
+    plain = types.Number, types.Boolean  # a cell of a memory map may be either
+    mixed = [(Vector, Vector), *((Vector, p) for p in plain), *((p, Vector) for p in plain)]
     for args in mixed if count == 2 else [(Vector,)]:
         lower_builtin(function, *args)(lower)
 
