@@ -168,6 +168,11 @@ def test_large_shuffled_data_agrees(outputs, monkeypatch):
     np.testing.assert_allclose(flat(neuron), flat(twin), rtol=0, atol=1e-12)
 
 
+def test_a_long_history_in_listed_order_agrees():
+    """Autograd's is long enough to be tallied by the compiled loop, in two spans."""
+    assert_runs_agree(*problem("sigmoid", 70_001, outputs=2), batch_size=None)
+
+
 def drop_momentum(lesson, x, t, weights, previous, *rest, update=reference.update):
     return update(lesson._replace(momentum=0 * lesson.momentum), x, t, weights, previous, *rest)
 

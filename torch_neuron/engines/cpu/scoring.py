@@ -1,5 +1,6 @@
 """The passes over the data that train nothing: its largest row, and the tally of given weights."""
 
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -55,13 +56,15 @@ class Scorer:
         """The tally of another engine's z (epochs, n, out), met on these rows (epochs, n)."""
         data, (epochs, n, outputs) = self.job.data, z.shape
         span, tally = max(1, RECORD // outputs), np.zeros((epochs, 1, 5))
-        for at in range(0, n, span):  # on one thread: torch's are still spinning on the other cores
-            some = rows[:, at : at + span]
-            seen = Seen.empty(epochs, 1, outputs, some.shape[1], z.dtype)
-            seen.z[:, 0, :, : some.shape[1]] = z[:, at : at + span].mT
-            if data.targets is not None:
-                seen.t[..., : some.shape[1]] = data.targets.take(some, 0).mT
-            merge(tally, self.tally(data, trial, seen, some))
+        seen = Seen.empty(1, 1, outputs, min(span, n), z.dtype)
+        # On one thread: torch's are still spinning on the other cores.
+        for epoch, at in product(range(epochs), range(0, n, span)):
+            some = rows[epoch, at : at + span]
+            seen.z[0, 0, :, : len(some)] = z[epoch, at : at + span].T
+            if (t := data.targets) is not None:
+                met = t.take(some, 0) if self.job.shuffle else t[some[0] : some[-1] + 1]
+                seen.t[0, :, : len(some)] = met.T
+            merge(tally[epoch : epoch + 1], self.tally(data, trial, seen, some[None]))
         return tally
 
     def measure(self, trials: Array, weights: Array, data: Data) -> Array:
