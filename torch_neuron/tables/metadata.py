@@ -7,6 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from torch_neuron.tables.columns import Column
@@ -53,14 +54,18 @@ def opened(path: str | PathLike[str], framework: str) -> Iterator[Any]:
 def load_schema(path: str | PathLike[str]) -> Schema:
     with opened(path, "np") as file:
         if "table" in file.metadata():
-            return _schema(file)
-    raise ValueError(
+            return schema_of(file)
+    raise no_columns(path)
+
+
+def no_columns(path: str | PathLike[str]) -> ValueError:
+    return ValueError(
         f"{path} holds a bare neuron, which knows no columns; use a model from "
         "`torch-neuron train`, or load it in Python"
     )
 
 
-def _schema(file: Any) -> Schema:
+def schema_of(file: Any) -> Schema:
     metadata = file.metadata()
     facts, form = json.loads(metadata["table"]), json.loads(metadata["neuron"])
     encoding: AnyEncoding
@@ -68,7 +73,8 @@ def _schema(file: Any) -> Schema:
         columns = (Column(**c | {"levels": tuple(c["levels"])}) for c in facts["columns"])
         encoding = Encoding(tuple(columns), facts["named"], facts["marks"])
     else:
-        arrays = {name: file.get_tensor(f"features.{name}").copy() for name in INDEXED}
+        tensors = {name: file.get_tensor(f"features.{name}") for name in INDEXED}
+        arrays = {name: np.asarray(tensor).copy() for name, tensor in tensors.items()}
         encoding = IndexedEncoding(**arrays, sparse=facts["sparse"])
     target = Target(**facts["target"] | {"labels": tuple(facts["target"]["labels"])})
     if (target.outputs, len(encoding.names)) != (form["out_features"], form["in_features"]):

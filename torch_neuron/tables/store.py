@@ -12,7 +12,7 @@ from torch_neuron.neuron import Neuron
 from torch_neuron.tables import atomic
 from torch_neuron.tables.encoding import Encoding
 from torch_neuron.tables.evaluation import Evaluation
-from torch_neuron.tables.metadata import FORMAT, INDEXED, VERSION, load_schema, opened
+from torch_neuron.tables.metadata import FORMAT, INDEXED, VERSION, no_columns, opened, schema_of
 from torch_neuron.tables.model import TableModel
 from torch_neuron.training.fit import form_of
 from torch_neuron.training.run import Run
@@ -52,10 +52,8 @@ def save(model: TableModel | Neuron, path: str | PathLike[str], run: Run | None 
 
 def load(path: str | PathLike[str]) -> Any:
     """The `TableModel` or `Neuron` that `save` wrote, on the CPU. No code in the file is run."""
-    with opened(path, "pt") as file:
-        if "table" not in file.metadata():
-            return _trained(file)[0]
-    return load_table_model(path)
+    with opened(path, "pt") as file:  # once, so that a save meanwhile cannot mix two models
+        return _table_model(file) if "table" in file.metadata() else _trained(file)[0]
 
 
 def load_run(path: str | PathLike[str]) -> Run:
@@ -68,12 +66,16 @@ def load_run(path: str | PathLike[str]) -> Run:
 
 
 def load_table_model(path: str | PathLike[str]) -> TableModel:
-    schema = load_schema(path)
-    with opened(path, "pt") as file:
-        facts = json.loads(file.metadata()["table"])
-        training, held_out = (facts[name] and Evaluation(**facts[name]) for name in FIGURES)
-        parts = schema.encoding, schema.target, schema.missing, _neuron(file), _run(file)
-        return TableModel(*parts, facts["planned"], training, held_out)
+    if not isinstance(model := load(path), TableModel):
+        raise no_columns(path)
+    return model
+
+
+def _table_model(file: Any) -> TableModel:
+    schema, facts = schema_of(file), json.loads(file.metadata()["table"])
+    training, held_out = (facts[name] and Evaluation(**facts[name]) for name in FIGURES)
+    parts = schema.encoding, schema.target, schema.missing, _neuron(file), _run(file)
+    return TableModel(*parts, facts["planned"], training, held_out)
 
 
 def _trained(file: Any) -> tuple[Neuron, Run | None]:
