@@ -12,6 +12,7 @@ from torch_neuron.engines.cpu.dense import (
     cells,
     deliver,
     fetch,
+    gain_of,
     hush,
     move,
     open_trial,
@@ -95,7 +96,7 @@ def train_batched(x: Any, task: Any, start: Any, end: Any, seen: Any, scratch: A
                         z = four_nets(x, rows, soon, w, o, bias) - task.threshold
                         t = four_targets(task.targets, rows, first + o) if SUPERVISED else z
                         band = fill(z, task.band[trial, first + o])
-                        g = respond(z, t, task.gain, band, task.margin)[2] * weight
+                        g = respond(z, t, gain_of(task), band, task.margin)[2] * weight
                         if HISTORY:
                             store(seen.z, (epoch, 0, first + o, k), z)
                             store(seen.t, (epoch, first + o, k), t)

@@ -11,6 +11,7 @@ from typing import Any
 
 from numba import uint32, uintp
 
+from torch_neuron.engines.cpu.dense import gain_of
 from torch_neuron.engines.cpu.simd import fill, load_part, prefetch, store, total
 from torch_neuron.engines.formulas import respond
 
@@ -105,7 +106,7 @@ def train_sparse(x: Any, task: Any, start: Any, end: Any, seen: Any, scratch: An
                     if HISTORY:
                         store(seen.z, (epoch, 0, out, k), z)
                         store(seen.t, (epoch, out, k), target)
-                    delta = respond(z, target, task.gain, fill(z, band), task.margin)[2]
+                    delta = respond(z, target, gain_of(task), fill(z, band), task.margin)[2]
                     deltas[k - opening] = (
                         total(delta) * (task.importance[i] if WEIGHTED else 1) / size
                     )
