@@ -9,7 +9,7 @@ import torch_neuron
 from tests.common import ROOT, output_of, python
 
 LAYERS = ["checks", "tensors", "activations", "rules", "settings", "neuron", "engines", "training"]
-LAYERS += ["estimator", "tables", "classroom", "plots", "cli", "__main__"]
+LAYERS += ["estimator", "tables", "storage", "plots", "classroom", "cli", "__main__"]
 
 
 @pytest.mark.parametrize("layer", LAYERS)

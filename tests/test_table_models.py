@@ -221,7 +221,7 @@ def test_reading_leaves_torch_alone_while_it_is_half_imported():
 import sys, types
 sys.modules["torch"] = types.ModuleType("torch")
 from torch_neuron.tables.dataset import load_dataset
-from torch_neuron.tables.metadata import load_schema
+from torch_neuron.storage.metadata import load_schema
 for name in {files}:
     print(len(load_dataset(name).table), len(load_schema(name + ".m").read(name).table))
 """

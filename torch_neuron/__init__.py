@@ -13,12 +13,12 @@ if TYPE_CHECKING:
     from torch_neuron.estimator import NeuronRegressor as NeuronRegressor
     from torch_neuron.neuron import Neuron as Neuron
     from torch_neuron.settings import Settings as Settings
+    from torch_neuron.storage.export import export_onnx as export_onnx
+    from torch_neuron.storage.store import load as load
+    from torch_neuron.storage.store import load_run as load_run
+    from torch_neuron.storage.store import save as save
     from torch_neuron.tables.dataset import load_dataset as load_dataset
-    from torch_neuron.tables.export import export_onnx as export_onnx
     from torch_neuron.tables.model import TableModel as TableModel
-    from torch_neuron.tables.store import load as load
-    from torch_neuron.tables.store import load_run as load_run
-    from torch_neuron.tables.store import save as save
     from torch_neuron.tables.sweep import sweep_table as sweep_table
     from torch_neuron.tables.train import train_table as train_table
     from torch_neuron.training.compare import compare as compare
@@ -43,11 +43,11 @@ _HOMES = {
     "read_problem": "classroom.problem",
     "separability": "classroom.separability",
     "load_dataset": "tables.dataset",
-    "export_onnx": "tables.export",
+    "export_onnx": "storage.export",
     "TableModel": "tables.model",
-    "load": "tables.store",
-    "load_run": "tables.store",
-    "save": "tables.store",
+    "load": "storage.store",
+    "load_run": "storage.store",
+    "save": "storage.store",
     "sweep_table": "tables.sweep",
     "train_table": "tables.train",
     "compare": "training.compare",

@@ -56,7 +56,7 @@ pandas.DataFrame(model.predict_proba(x)).assign(prediction=model.predict(x)).to_
 """,
 }
 OUR_IMPORTS = (
-    "import torch_neuron.tables.train, torch_neuron.tables.store, torch_neuron.engines.cpu.engine"
+    "import torch_neuron.tables.train, torch_neuron.storage.store, torch_neuron.engines.cpu.engine"
 )
 
 

@@ -23,7 +23,7 @@ from torch_neuron.training.state import kept
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from torch_neuron.classroom.plots import Gif
+    from torch_neuron.plots import Gif
 
 # A run of up to the first number of steps is shown whole; of a longer one, the first and last few.
 IN_FULL, IN_TABLE, IN_CSV = (48, 12, 4), (200, 40, 10), (1000, 100, 100)
@@ -229,7 +229,7 @@ class Solution:
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """The goal's measure, or else the mistakes or the loss, against the iteration or epoch."""
-        from torch_neuron.classroom import plots
+        from torch_neuron import plots
 
         settings, names = self.problem.settings, self.curve.dtype.names or ()
         counts = self.problem.neuron.formulas.hard and "mistakes" in names
@@ -246,7 +246,7 @@ class Solution:
 
     def gif(self) -> "Gif":
         """The boundary of a neuron with two inputs, moving through the first of `steps`."""
-        from torch_neuron.classroom import plots
+        from torch_neuron import plots
 
         opening = [s for at, s in enumerate(self.steps, 1) if s.step == at and s.after is not None]
         neuron, data = self.problem[:2]

@@ -45,7 +45,7 @@ def explain(
 
     moving = plot is not None and plot.suffix.lower() == ".gif"
     if plot is not None:
-        from torch_neuron.classroom import plots
+        from torch_neuron import plots
 
         plots.check_file(plot, (*plots.files.STILL, "gif"))
     arguments = read_problem(problem)

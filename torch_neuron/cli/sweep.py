@@ -99,7 +99,7 @@ def sweep(
     if log_dir:
         print(f"See the best trials with: tensorboard --logdir {result.log_dir}", file=sys.stderr)
     if plot:
-        from torch_neuron.classroom import plots
+        from torch_neuron import plots
 
         label = result.ranked_by[0]
         picture = plots.heat_map(
@@ -107,7 +107,7 @@ def sweep(
         )
         plots.save(picture, plot)
     if out:
-        from torch_neuron.tables import store
+        from torch_neuron.storage import store
         from torch_neuron.tables.train import train_table
 
         best = result.best_trial

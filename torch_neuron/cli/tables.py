@@ -34,13 +34,13 @@ def check_outputs(
     out: Path | None, plot: Path | None, tables: Iterable[Path | None], resume: Path | None = None
 ) -> None:
     """Refuses a model or a picture that could not be saved, before the work and not after it."""
-    from torch_neuron.tables import atomic
+    from torch_neuron.storage import atomic
 
     inputs = list(filter(None, tables))
     if out:
         atomic.check_model_destination(out, inputs)
     if plot:
-        from torch_neuron.classroom import plots
+        from torch_neuron import plots
 
         atomic.check_destination(plot, inputs)
         plots.check_file(plot)
@@ -60,13 +60,13 @@ def read_dataset(data: Path, options: dict[str, Any]) -> "Dataset":
 def _model_and_rows(
     model: Path, data: Path, reading: dict[str, Any]
 ) -> tuple["TableModel", "Matched"]:
-    from torch_neuron.tables.metadata import load_schema
+    from torch_neuron.storage.metadata import load_schema
 
     schema = load_schema(model)
     with importing_torch():
         rows = schema.read(data, **reading)
 
-    from torch_neuron.tables.store import load_table_model
+    from torch_neuron.storage.store import load_table_model
 
     return load_table_model(model), rows
 
@@ -91,7 +91,8 @@ def train(
     check_outputs(out, plot, [data, validation], resume)
     table = data if resume else read_dataset(data, options)
 
-    from torch_neuron.tables import report, store
+    from torch_neuron.storage import store
+    from torch_neuron.tables import report
     from torch_neuron.tables.train import TableInterrupted, train_table
 
     earlier = store.load_table_model(resume) if resume else None
@@ -120,7 +121,7 @@ def train(
     if log_dir:
         _tell([f"Logged to {model.run.log_dir}; see it with: tensorboard --logdir {log_dir}"])
     if plot:
-        from torch_neuron.classroom import plots
+        from torch_neuron import plots
 
         curve = plots.error_curve(model.run, title=data.name, ax=plots.canvas()[0])
         plots.save(curve, plot, log_dir=model.run.log_dir)
@@ -158,8 +159,8 @@ def export(
     ] = "float32",
 ) -> None:
     """Write a saved model as ONNX, which takes the table's own values."""
-    from torch_neuron.tables import atomic, store
-    from torch_neuron.tables.export import export_onnx
+    from torch_neuron.storage import atomic, store
+    from torch_neuron.storage.export import export_onnx
     from torch_neuron.tables.table import some
 
     atomic.check_model_destination(out, [model])

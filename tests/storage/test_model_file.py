@@ -16,13 +16,14 @@ import safetensors.torch
 import torch
 from safetensors import safe_open
 
+from tests.common import ROOT
 from torch_neuron import Neuron, export_onnx, fit, load, load_run, save, train_table
 from torch_neuron.activations import ACTIVATIONS
 from torch_neuron.training.loop import Training
 
-EXAMPLES = Path(__file__).parent.parent / "examples"
+EXAMPLES = ROOT / "examples"
 STUDENTS, RENTS = EXAMPLES / "students.csv", EXAMPLES / "rents.csv"
-VERSION_1 = Path(__file__).parent / "data" / "version-1.safetensors"
+VERSION_1 = Path(__file__).parent / "version_1" / "line.safetensors"
 GATE = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 0, 0, 1]
 
 
@@ -158,7 +159,7 @@ def test_a_full_disk_leaves_the_old_file_and_nothing_else(monkeypatch):
 def test_a_kill_while_saving_leaves_the_old_file():
     Path("m").write_bytes(b"old")
     code = (
-        "import os; from torch_neuron.tables import atomic; "
+        "import os; from torch_neuron.storage import atomic; "
         "os.fsync = lambda _: os._exit(9); atomic.write('m', b'new')"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 9

@@ -9,10 +9,10 @@ import safetensors.torch
 import torch
 
 from torch_neuron.neuron import Neuron
-from torch_neuron.tables import atomic
+from torch_neuron.storage import atomic
+from torch_neuron.storage.metadata import FORMAT, INDEXED, VERSION, no_columns, opened, schema_of
 from torch_neuron.tables.encoding import Encoding
 from torch_neuron.tables.evaluation import Evaluation
-from torch_neuron.tables.metadata import FORMAT, INDEXED, VERSION, no_columns, opened, schema_of
 from torch_neuron.tables.model import TableModel
 from torch_neuron.training.fit import form_of
 from torch_neuron.training.run import Run

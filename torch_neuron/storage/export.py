@@ -11,7 +11,7 @@ import torch
 
 from torch_neuron import checks
 from torch_neuron.neuron import Neuron
-from torch_neuron.tables import atomic
+from torch_neuron.storage import atomic
 from torch_neuron.tables.columns import Column
 from torch_neuron.tables.encoding import Encoding
 from torch_neuron.tables.model import TableModel

@@ -12,9 +12,9 @@ from matplotlib.patheffects import withStroke
 from matplotlib.ticker import MaxNLocator
 
 from torch_neuron import checks
-from torch_neuron.classroom.plots import style
-from torch_neuron.classroom.plots.scene import weight_path
 from torch_neuron.neuron import Neuron
+from torch_neuron.plots import style
+from torch_neuron.plots.scene import weight_path
 from torch_neuron.settings import Settings
 from torch_neuron.tensors import Array, as_array
 from torch_neuron.training import plan

@@ -5,10 +5,10 @@ pyplot figure. `canvas` makes axes that pyplot knows nothing of, and `save` writ
 file or to TensorBoard.
 """
 
-from torch_neuron.classroom.plots.boundaries import boundary, boundary_gif, boundary_strip, proof
-from torch_neuron.classroom.plots.curves import error_curve, error_surface, heat_map
-from torch_neuron.classroom.plots.files import Gif, check_file, save
-from torch_neuron.classroom.plots.style import canvas
+from torch_neuron.plots.boundaries import boundary, boundary_gif, boundary_strip, proof
+from torch_neuron.plots.curves import error_curve, error_surface, heat_map
+from torch_neuron.plots.files import Gif, check_file, save
+from torch_neuron.plots.style import canvas
 
 __all__ = [
     "Gif",

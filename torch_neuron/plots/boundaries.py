@@ -13,11 +13,10 @@ from matplotlib.patches import FancyArrowPatch, Polygon
 from PIL import Image
 
 from torch_neuron import checks
-from torch_neuron.classroom.plots import style
-from torch_neuron.classroom.plots.files import Gif
-from torch_neuron.classroom.plots.scene import Scene, clip, weight_path
-from torch_neuron.classroom.separability.result import Separability
 from torch_neuron.neuron import Neuron
+from torch_neuron.plots import style
+from torch_neuron.plots.files import Gif
+from torch_neuron.plots.scene import Scene, clip, weight_path
 from torch_neuron.tensors import Array
 from torch_neuron.training.run import Run
 
@@ -53,14 +52,14 @@ def boundary(
 
 
 def proof(
-    found: Separability,
+    found: Any,
     inputs: Any,
     *,
     feature_names: Names = None,
     class_names: Names = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """What `separability` found for one class: its boundary, or the two mixtures that meet."""
+    """Draw what `separability` returned for one class: its boundary, or two mixtures that meet."""
     if found.classes:
         raise ValueError("there is a proof for each class; draw one of `.classes.values()`")
     shape = np.shape(inputs)

@@ -1,0 +1,1 @@
+"""The model file, ONNX export, and the one safe way to write a file."""
