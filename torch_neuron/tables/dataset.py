@@ -1,7 +1,7 @@
 """From a file to a neuron's inputs and targets: all rows, or training rows and held-out ones."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,12 +10,12 @@ import polars as pl
 from numpy.typing import NDArray
 
 from torch_neuron import checks
-from torch_neuron.tables import cells, columns
+from torch_neuron.tables import categories, columns
 from torch_neuron.tables.columns import Column, Parsed, Rows
 from torch_neuron.tables.encoding import AnyEncoding, Encoding, IndexedEncoding
-from torch_neuron.tables.options import OPTIONS, READING, Reading, Roles, take
+from torch_neuron.tables.options import OPTIONS, READING, Expected, Reading, Roles, take
 from torch_neuron.tables.read import files_of, read_table
-from torch_neuron.tables.table import Table, called, quoted
+from torch_neuron.tables.table import Table, called, counted, quoted
 from torch_neuron.tables.target import Target, labelled
 
 HOLDOUT = 0.2
@@ -39,7 +39,7 @@ class Dataset:
 
     table: Table  # its names, lines and notes; the cells are in `parsed`
     parsed: list[tuple[Column, Parsed]]
-    forced: dict[int, str]
+    forced: dict[int, str]  # the kind that the user asked for, by the column's position
     target: Target
     truth: NDArray[Any]  # class indices, or numbers in the file's units
     scale: bool
@@ -62,69 +62,118 @@ class Dataset:
             holdout = HOLDOUT if count >= FEWEST_TO_SPLIT else 0
         share = checks.number("holdout", holdout, least=0, below=1)
         random = np.random.default_rng(checks.whole("seed", seed, 0))
-        groups = self.truth.astype(np.int16) if self.target.labels else np.zeros(count, np.int16)
-        held, start = np.zeros(count, bool), 0
-        order = np.argsort(groups, kind="stable")
-        for size in np.bincount(groups).tolist():
+        is_held_out = np.zeros(count, bool)
+        done = 0
+        for rows in self._rows_by_class():
             # Rounding the running total spreads the remainders over the classes.
-            taken = min(round((start + size) * share) - round(start * share), size - 1)
-            held[order[start + random.choice(size, taken, replace=False, shuffle=False)]] = True
-            start += size
-        if not held.any():
-            return None
-        training, test = self._encode([np.flatnonzero(~held), np.flatnonzero(held)], dtype)
-        return training, test
+            wanted = round((done + len(rows)) * share) - round(done * share)
+            taken = min(wanted, len(rows) - 1)
+            chosen = random.choice(len(rows), taken, replace=False, shuffle=False)
+            is_held_out[rows[chosen]] = True
+            done += len(rows)
+        return self._encode_apart(is_held_out, dtype) if is_held_out.any() else None
+
+    def folds(
+        self, count: int = 5, seed: int = 0, dtype: Any = np.float64
+    ) -> Iterator[tuple[Encoded, Encoded]]:
+        """Training and held-out rows for each of `count` folds of a cross-validation.
+
+        Every row is held out once, and each class is spread evenly over the folds. A fold's
+        encoding is learned from its training rows alone, when the loop reaches it.
+        """
+        checks.whole("folds", count, 2)
+        if count > len(self.table):
+            rows = counted(len(self.table), "row")
+            raise ValueError(f"{self.table.source} has {rows}, too few for {count} folds")
+        random = np.random.default_rng(checks.whole("seed", seed, 0))
+        # The rows are dealt out like cards, one shuffled class after another.
+        order = np.concatenate([random.permutation(rows) for rows in self._rows_by_class()])
+        fold_of_row = np.empty(len(order), int)
+        fold_of_row[order] = np.arange(len(order)) % count
+        return (self._encode_apart(fold_of_row == fold, dtype) for fold in range(count))
+
+    def _rows_by_class(self) -> list[NDArray[Any]]:
+        """The positions of each class's rows. A regression has all its rows in one group."""
+        if not self.target.labels:
+            return [np.arange(len(self.table))]
+        order = np.argsort(self.truth.astype(np.int16), kind="stable")  # short numbers sort fast
+        ends = np.bincount(self.truth).cumsum()
+        return np.split(order, ends[:-1])
+
+    def _encode_apart(self, is_held_out: NDArray[Any], dtype: Any) -> tuple[Encoded, Encoded]:
+        parts: list[Rows] = [np.flatnonzero(~is_held_out), np.flatnonzero(is_held_out)]
+        training, held_out = self._encode(parts, dtype)
+        return training, held_out
 
     def _encode(self, parts: list[Rows], dtype: Any) -> list[Encoded]:
-        table, target, encoding = self.table, self.target, self._learn(parts[0])
-        chosen = [slice(None) if rows is None else rows for rows in parts]
-        targets = self.truth
+        """Each part of the rows, under the encoding that is learned from the first part."""
+        encoding = self._learn(parts[0])
+        target, targets = self.target, self.truth
         if not target.labels and self.scale:
-            seen = targets[chosen[0]]
+            seen = _pick(targets, parts[0])
             target = replace(target, centre=float(seen.mean()), scale=float(seen.std()) or 1.0)
             targets = (targets - target.centre) / target.scale
-        values = table.matrix
-        if isinstance(encoding, Encoding):
-            values = [
-                cells.codes(pl.Series(own), c.levels) if c.levels else own
-                for c, (_, own) in zip(encoding.columns, self.parsed, strict=True)
-                if c.inputs
-            ]
-        weights = next((np.asarray(own) for c, own in self.parsed if c.kind == "weight"), None)
+        values = self._values(encoding)
+        weights = None
+        for column, parsed in self.parsed:
+            if column.kind == "weight":
+                weights = np.asarray(parsed)
         return [
             Encoded(
-                encoding.inputs(values, rows, dtype),
-                targets[at],
-                table.lines[at],
-                encoding,
-                target,
-                None if weights is None else weights[at],
+                inputs=encoding.inputs(values, rows, dtype),
+                targets=_pick(targets, rows),
+                lines=_pick(self.table.lines, rows),
+                encoding=encoding,
+                target=target,
+                sample_weight=None if weights is None else _pick(weights, rows),
             )
-            for rows, at in zip(parts, chosen, strict=True)
+            for rows in parts
         ]
 
+    def _values(self, encoding: AnyEncoding) -> Any:
+        """The numbers or category codes of the columns that an encoding uses."""
+        if not isinstance(encoding, Encoding):
+            return self.table.matrix
+        values: list[Parsed] = []
+        for column, (_, parsed) in zip(encoding.columns, self.parsed, strict=True):
+            if column.kind == "category":
+                values.append(categories.codes(pl.Series(parsed), column.levels))
+            elif column.inputs:
+                values.append(parsed)
+        return values
+
     def _learn(self, rows: Rows) -> AnyEncoding:
-        table, encoding = self.table, None
+        table = self.table
+        encoding: AnyEncoding
         if table.matrix is not None:
             encoding = IndexedEncoding.learn(table, rows, self.scale)
-        learn = partial(columns.learn, scale=self.scale, regression=not self.target.labels)
-        learned = encoding or Encoding(
-            tuple(
-                learn(*pair, table, j, rows, forced=j in self.forced)
-                for j, pair in enumerate(self.parsed)
-            ),
-            table.named,
-            table.separator and table.separator + (table.decimal or ""),
-        )
-        if not learned.names:
-            reasons = [
-                f"{c.name!r} is left out: {c.remark}"
-                for c in learned.columns
-                if c.kind == "left out"
-            ]
-            why = "; ".join(reasons[:3]) or "it has only the target (is --separator needed?)"
+        else:
+            learned = tuple(self._learn_column(j, rows) for j in range(len(self.parsed)))
+            marks = table.separator + (table.decimal or "") if table.separator else ""
+            encoding = Encoding(learned, table.named, marks)
+        if not encoding.names:
+            left_out = [column for column in encoding.columns if column.kind == "left out"]
+            reasons = [f"{column.name!r} is left out: {column.remark}" for column in left_out[:3]]
+            why = "; ".join(reasons) or "it has only the target (is --separator needed?)"
             raise ValueError(f"{table.source} has no column to learn from; {why}")
-        return learned
+        return encoding
+
+    def _learn_column(self, j: int, rows: Rows) -> Column:
+        column, parsed = self.parsed[j]
+        return columns.learn(
+            column,
+            parsed,
+            self.table,
+            j,
+            rows,
+            forced=j in self.forced,
+            scale=self.scale,
+            regression=not self.target.labels,
+        )
+
+
+def _pick(values: NDArray[Any], rows: Rows) -> NDArray[Any]:
+    return values if rows is None else values[rows]
 
 
 def load_dataset(data: Any, target: str | int | None = None, **options: Any) -> Dataset:
@@ -133,50 +182,80 @@ def load_dataset(data: Any, target: str | int | None = None, **options: Any) -> 
     `train_table` and `sweep_table` take the result as their data, so a file is read only once.
     """
     if isinstance(data, Dataset):
-        if given := [*options, *["target"] * (target is not None)]:
-            raise ValueError(f"this dataset is already read; give {given[0]} to load_dataset")
+        if options or target is not None:
+            given = next(iter(options), "target")
+            raise ValueError(f"this dataset is already read; give {given} to load_dataset")
         return data
     for name in options:
         checks.choice("option", name, OPTIONS)
     reading = Reading(**take(options, READING))
     roles = Roles(target, **options)
-    table = read_table(data, reading, spelled=[target, *roles.categories])
+    table = read_table(data, reading, _expected(roles))
+
     at = len(table.names) - 1 if target is None else table.index(target)
-    forced, task = _forced(table, roles), roles.task
-    if at in forced:
-        if (kind := forced.pop(at)) in ("left out", "weight"):
-            role = "the weight" if kind == "weight" else "ignored"
-            hint = "; name another target with --target" * (target is None)
-            raise ValueError(
-                f"{called(table.names[at])} is the target, so it cannot be {role}{hint}"
-            )
-        task = task or {"number": "regression", "category": "classification"}[kind]
+    forced = _forced_kinds(table, roles)
+    task = _task(table.names[at], roles, forced.pop(at, None))
+    numeric = task == "regression" if task else None
+    if numeric is None and at in table.categorical:
+        numeric = False
+    table = labelled(table, at, numeric, table.notes, is_new=True)
+    learned_target = Target.of(table, at, task)
 
-    table = labelled(table, at, task == "regression" if task else None, table.notes, choosing=True)
-    aim = Target.of(table, at, task)
-    parsed = [
-        (Column(name, "target"), table.columns[j])
-        if j == at
-        else columns.interpret(table, j, forced.get(j))
-        for j, name in enumerate(table.names)
-    ]
-    truth = aim.values(table, at)
-    if aim.labels and len(table) >= FEWEST_TO_SPLIT:
-        for lone in np.flatnonzero(np.bincount(truth) == 1)[:5]:
-            where = table.place(int((truth == lone).argmax()))
-            table.notes.append(f"{where}: no other row has the label {quoted(aim.labels[lone])}.")
-    table = replace(table, columns=[])
-    return Dataset(table, parsed, forced, aim, truth, roles.scale, reading, files_of(data))
+    parsed: list[tuple[Column, Parsed]] = []
+    for j, name in enumerate(table.names):
+        if j == at:
+            parsed.append((Column(name, "target"), table.columns[j]))
+        else:
+            parsed.append(columns.interpret(table, j, forced.get(j)))
+    truth = learned_target.values(table, at)
+    if learned_target.labels and len(table) >= FEWEST_TO_SPLIT:
+        _note_lone_labels(table, learned_target, truth)
+    table = replace(table, columns=[])  # the text is no longer needed, and it can be large
+    files = files_of(data)
+    return Dataset(table, parsed, forced, learned_target, truth, roles.scale, reading, files)
 
 
-def _forced(table: Table, roles: Roles) -> dict[int, str]:
-    weight = roles.sample_weight
-    forced = {} if weight is None else {table.index(weight): "weight"}
+def _expected(roles: Roles) -> Expected:
+    """What the reader must know of the options. In a list of columns, "a,b" may be one or two."""
+
+    def with_parts(references: Any) -> list[str]:
+        return [name for whole in references for name in (whole, *whole.split(","))]
+
+    as_categories = with_parts(roles.categories)
+    single = [str(name) for name in (roles.target, roles.sample_weight) if name is not None]
+    mentioned = [*single, *as_categories, *with_parts(roles.numbers), *with_parts(roles.ignore)]
+    return Expected(as_text=[roles.target, *as_categories], mentioned=mentioned)
+
+
+def _forced_kinds(table: Table, roles: Roles) -> dict[int, str]:
+    forced = {}
+    if roles.sample_weight is not None:
+        forced[table.index(roles.sample_weight)] = "weight"
     asked = {"left out": roles.ignore, "number": roles.numbers, "category": roles.categories}
     for kind, references in asked.items():
         for reference in map(str, references):
             # "a,b" is two columns, unless one has that name.
-            for part in [reference] if reference in table.names else reference.split(","):
-                if forced.setdefault(j := table.index(part), kind) != kind:
+            names = [reference] if reference in table.names else reference.split(",")
+            for j in map(table.index, names):
+                if forced.get(j, kind) != kind:
                     raise ValueError(f"{called(table.names[j])} is given two different roles")
+                forced[j] = kind
     return forced
+
+
+def _task(name: str, roles: Roles, forced: str | None) -> str | None:
+    """The task that the user asked for, directly or by saying what kind of column the target is."""
+    if forced in ("left out", "weight"):
+        role = "the weight" if forced == "weight" else "ignored"
+        hint = "; name another target with --target" if roles.target is None else ""
+        raise ValueError(f"{called(name)} is the target, so it cannot be {role}{hint}")
+    if roles.task or forced is None:
+        return roles.task
+    return "regression" if forced == "number" else "classification"
+
+
+def _note_lone_labels(table: Table, target: Target, truth: NDArray[Any]) -> None:
+    """A label that only one row has is often a slip of typing."""
+    for label in np.flatnonzero(np.bincount(truth) == 1)[:5]:
+        place = table.place(int((truth == label).argmax()))
+        table.notes.append(f"{place}: no other row has the label {quoted(target.labels[label])}.")

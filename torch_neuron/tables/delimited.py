@@ -6,7 +6,6 @@ through Python's `csv`, which counts lines and cells.
 """
 
 import re
-from collections.abc import Sequence
 from functools import cache, reduce
 from operator import and_
 from typing import Any, NamedTuple
@@ -16,8 +15,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 from torch_neuron.tables import cells
-from torch_neuron.tables.layout import Known, Layout, Pattern, layout_of, records
-from torch_neuron.tables.options import Reading, Reference
+from torch_neuron.tables.layout import Layout, Pattern, layout_of, records
+from torch_neuron.tables.options import Expected, Reading
 from torch_neuron.tables.table import Table, column_names, counted, find, folded, quoted, some
 
 BLOCK, SLOW_BLOCK = 1 << 24, 1 << 20  # bytes for polars, and for `csv`, at a time
@@ -25,14 +24,12 @@ FLOAT = "-?(0|[1-9][0-9]{0,14})([MARK][0-9]+)?([eE][+-]?[0-9]+)?"  # nothing is 
 TOTALS = ("total", "totals", "grand total", "sum")
 
 
-def read_delimited(
-    source: str, data: bytes, reading: Reading, known: Known, spelled: Sequence[Reference | None]
-) -> Table:
+def read_delimited(source: str, data: bytes, reading: Reading, known: Expected) -> Table:
     layout = layout_of(source, data, reading, known)
     header = layout.header or []
     names = column_names(header + [""] * (layout.width - len(header)))
     missing = cells.missing_words(reading)
-    as_text = {layout.width - 1 if r is None else find(names, r) for r in spelled}
+    as_text = {layout.width - 1 if r is None else find(names, r) for r in known.as_text}
     # Polars pays for each word that it must look for, so it gets those that are likely.
     likely = {cell for row in layout.sample for cell in row if cell in missing} | {*reading.missing}
     reader = _Reader(source, data, layout, missing, likely, _numeric(layout, missing) - as_text)
@@ -45,7 +42,7 @@ def read_delimited(
     while len(columns) > needed and not columns[-1].count() and not any(header[len(columns) - 1 :]):
         columns.pop()
     names, named = names[: len(columns)], layout.header is not None
-    columns = [cells.without_codes(column, reading, layout.decimal) for column in columns]
+    columns = [cells.without_missing_numbers(column, reading, layout.decimal) for column in columns]
     marks = layout.decimal, "line", layout.separator
     inner = [line for line in empty if len(lines) and line < lines[-1]]
     table = Table(source, names, columns, lines, named, *marks, notes=notes, empty=inner)

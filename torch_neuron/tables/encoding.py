@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from torch_neuron.tables.cells import ABSENT, UNSEEN, spelling
+from torch_neuron.tables.categories import ABSENT, UNSEEN, spelling
 from torch_neuron.tables.columns import Column, Rows
 from torch_neuron.tables.table import Table, called, counted, match, nearest, quoted, some
 

@@ -4,14 +4,14 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import islice, pairwise, takewhile, zip_longest
 from typing import NamedTuple, Self
 
 import polars as pl
 
 from torch_neuron.tables import cells
-from torch_neuron.tables.options import Reading
+from torch_neuron.tables.options import Expected, Reading
 from torch_neuron.tables.table import MOST_COLUMNS, counted, folded, quoted
 
 SEPARATORS = "\t;,| "  # in order of preference: a file with semicolons may have decimal commas too
@@ -32,15 +32,6 @@ class Record(NamedTuple):
     @property
     def filled(self) -> int:
         return sum(map(bool, self.cells))
-
-
-class Known(NamedTuple):
-    """What a model knows of the files that it reads."""
-
-    names: Sequence[str] = ()
-    words: frozenset[str] = frozenset()  # its categories and labels
-    named: bool = True  # it was trained on a file with a header,
-    marks: str = ""  # and with this separator and decimal mark
 
 
 class Layout(NamedTuple):
@@ -120,7 +111,7 @@ def _usual_width(head: list[Record]) -> tuple[int, float]:
     return width, count / max(len(head), 1)
 
 
-def _separator(source: str, data: bytes, skip: int, known: Known) -> str:
+def _separator(source: str, data: bytes, skip: int, known: Expected) -> str:
     """The one that gives most rows the same width."""
     start = data[:HEAD_BYTES].decode(errors="ignore").encode()
     heads = {mark: _head(source, start, mark, skip) for mark in SEPARATORS}
@@ -178,7 +169,7 @@ def _is_header(source: str, first: Record, rows: list[list[str]], reading: Readi
     return False
 
 
-def _has_header(source: str, head: list[Record], reading: Reading, known: Known) -> bool:
+def _has_header(source: str, head: list[Record], reading: Reading, known: Expected) -> bool:
     first = head[0]
     if reading.header is not None:
         return reading.header
@@ -187,6 +178,8 @@ def _has_header(source: str, head: list[Record], reading: Reading, known: Known)
     if 2 * len(hits) > len(names) or any(not _is_number(hit) for hit in hits - known.words):
         return True
     if any(folded(cell) in known.words and not _is_number(cell) for cell in first.cells):
+        return False
+    if names and all(cell in cells.MISSING or cell in cells.NO_NUMBER for cell in first.cells):
         return False
     if len(head) == 1:
         return not names and not any(map(_is_number, first.cells))
@@ -208,7 +201,7 @@ def _titles(head: list[Record], width: int) -> int:
     return 0
 
 
-def _wide_titles(source: str, head: list[Record], known: Known) -> int:
+def _wide_titles(source: str, head: list[Record], known: Expected) -> int:
     """How many records of several cells stand above one that is plainly the header."""
     names, blank = set(map(folded, known.names)), {*cells.MISSING, *cells.NO_NUMBER} - {""}
     for count, record in enumerate(head[: MOST_TITLES + 1]):
@@ -248,12 +241,21 @@ def _is_phrase(record: Record) -> bool:
     return record.filled == 1 and alone and not _is_number(first)
 
 
-def _decimal(source: str, sample: list[list[str]], separator: str, known: Known) -> str | None:
+def _holds_units(record: Record, known: Expected) -> bool:
+    """Whether the record under the header is a rule, or units such as [kg]."""
+    if record.filled < 2 or not all(map(UNITS.fullmatch, record.cells)):
+        return False
+    # A model must predict every row that it can read, even one whose cells are all missing.
+    readable = {"", *cells.DASHES, *known.words}
+    return not (known.names and readable.issuperset(map(folded, record.cells)))
+
+
+def _decimal(source: str, sample: list[list[str]], separator: str, known: Expected) -> str | None:
     """The mark that the file shows or, in a few rows like the training file's, that file's."""
     text = pl.Series([cell for row in sample for cell in row], dtype=pl.String)
     if (shown := cells.decimal_mark(text)) or known.marks[:1] != separator:
         return shown
-    points = text.filter(text.str.contains(cells.EITHER) & text.str.contains("[.]"))
+    points = text.filter(text.str.contains(cells.AMBIGUOUS) & text.str.contains("[.]"))
     if known.marks[1:] == "," and len(points) and not text.str.contains("^0[.]|[.].?.$").any():
         raise ValueError(
             f"{source}: {quoted(points[0])} has thousands or decimals; say which with --decimal"
@@ -261,7 +263,7 @@ def _decimal(source: str, sample: list[list[str]], separator: str, known: Known)
     return None if len(points) else known.marks[1:] or None
 
 
-def layout_of(source: str, data: bytes, reading: Reading, known: Known) -> Layout:
+def layout_of(source: str, data: bytes, reading: Reading, known: Expected) -> Layout:
     skip = reading.skip
     if skip is None:  # the last comment may be the header
         skip = max(len(list(takewhile(COMMENT.match, io.BytesIO(data)))) - 1, 0)
@@ -291,7 +293,7 @@ def layout_of(source: str, data: bytes, reading: Reading, known: Known) -> Layou
         above, title = counted(head[titles].line - 1, "line"), data[:200].lstrip().splitlines()[0]
         notes.append(f"Skipped {above} above the table: {quoted(title.decode(errors='ignore'))}.")
     first, body = head[titles], head[titles + header :]
-    if header and len(body) > 1 and body[0].filled > 1 and all(map(UNITS.fullmatch, body[0].cells)):
+    if header and len(body) > 1 and _holds_units(body[0], known):
         notes.append(f"Skipped line {body.pop(0).line}, which holds units or a rule.")
         skip = body[0].line - 1
     else:

@@ -39,7 +39,7 @@ def read_libsvm(source: str, data: bytes) -> Table:
     starts = np.concatenate([[0], row["count"].to_numpy().cumsum(dtype=np.int64)])
     values, indices = (pair[name].to_numpy(writable=True) for name in ("value", "index"))
     matrix = csr_array((values, indices, starts), shape=(len(row), LARGEST_INDEX + 1))
-    table = Table(source, ["label"], [row["label"]], row["line"].to_numpy(), matrix=matrix)
+    table = Table(source, ["label"], [row["label"]], row["line"].to_numpy(), False, matrix=matrix)
     matrix.sort_indices()
     if not matrix.has_canonical_format:
         owner = np.repeat(np.arange(len(row)), np.diff(starts))

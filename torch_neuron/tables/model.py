@@ -12,6 +12,7 @@ import torch
 from torch_neuron.activations import settle
 from torch_neuron.neuron import Neuron
 from torch_neuron.tables import cells, report
+from torch_neuron.tables.categories import spelling
 from torch_neuron.tables.dataset import Encoded
 from torch_neuron.tables.encoding import in_file_units
 from torch_neuron.tables.evaluation import Evaluation
@@ -29,21 +30,23 @@ BLOCK = 1 << 13  # rows at a time
 class Predictions:
     """One prediction for each row read, in order."""
 
-    values: Array  # labels as text, or numbers in the target's units
+    values: Array  # labels in the type that the training table gave them, or numbers
     probabilities: Array | None  # (rows, classes), from a sigmoid neuron
-    labels: Sequence[str]
+    labels: Sequence[Any]  # in the order of the probabilities
     notes: Sequence[str]
 
     def csv(self) -> Iterator[str]:
         """The text of a CSV file, in pieces. No cell of it runs as a formula."""
-        safe = {label: inert(label) for label in self.labels if inert(label) != label}
+        safe = {label: inert(spelling(label)) for label in self.labels}
         for at in range(0, len(self.values), BLOCK):
-            values = self.values[at : at + BLOCK]
-            columns = {"prediction": pl.Series(values.tolist()).replace(safe)}
+            values = self.values[at : at + BLOCK].tolist()
+            if self.labels:
+                values = [safe[label] for label in values]
+            columns = {"prediction": pl.Series(values)}
             if self.probabilities is not None:
                 shares = self.probabilities[at : at + BLOCK].T
                 for label, share in zip(self.labels, shares, strict=True):
-                    columns[f"probability_{label}"] = pl.Series(share)
+                    columns[f"probability_{spelling(label)}"] = pl.Series(share)
             yield pl.DataFrame(columns).write_csv(include_header=not at)
 
 
@@ -72,7 +75,8 @@ class Predictor(Schema):
         labels, values = self.target.labels, self.decide(z)
         if not labels:
             return Predictions(values, None, labels, notes)
-        return Predictions(np.array(labels, object)[values], self._shares(z), labels, notes)
+        classes = self.target.classes
+        return Predictions(classes[values], self._shares(z), tuple(classes.tolist()), notes)
 
     def evaluate(self, data: Any, **reading: Any) -> Evaluation:
         """Score the model on rows that have the target."""

@@ -7,15 +7,18 @@ from typing import Any
 from torch_neuron import checks
 
 TASKS = ("classification", "regression")
+SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 Reference = str | int  # a column's name, or its number from 1
 
 
-def _listed(values: object) -> tuple[str, ...]:
-    many = values if isinstance(values, Sequence) and not isinstance(values, str) else [values]
-    return tuple(map(str, many))
+def _as_words(values: object) -> tuple[str, ...]:
+    """One value or several, as a tuple of text."""
+    if isinstance(values, Iterable) and not isinstance(values, str):
+        return tuple(str(value) for value in values)
+    return (str(values),)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Reading:
     """How a file is laid out."""
 
@@ -28,15 +31,16 @@ class Reading:
     literal: Sequence[str] = ()  # words such as NA that do not
 
     def __post_init__(self) -> None:
-        separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(
-            self.separator or "", self.separator
-        )
-        missing, literal = _listed(self.missing), _listed(self.literal)
-        vars(self).update(separator=separator, missing=missing, literal=literal)
-        if "" in literal:
+        self.missing = _as_words(self.missing)
+        self.literal = _as_words(self.literal)
+        if "" in self.literal:
             raise ValueError("literal must be a word; an empty cell is always missing")
-        if separator is not None and (len(separator.encode()) != 1 or separator in '"\r\n'):
-            raise ValueError(f"separator must be one character, tab or space, not {separator!r}")
+        if self.separator is not None:
+            self.separator = SEPARATOR_NAMES.get(self.separator, self.separator)
+            if len(self.separator.encode()) != 1 or self.separator in '"\r\n':
+                raise ValueError(
+                    f"separator must be one character, tab or space, not {self.separator!r}"
+                )
         if self.skip is not None:
             checks.whole("skip", self.skip, 0)
         if self.decimal not in (None, ".", ","):
@@ -47,7 +51,7 @@ class Reading:
             raise ValueError(f"unknown encoding {self.encoding!r}") from None
 
 
-@dataclass(frozen=True)
+@dataclass
 class Roles:
     """What to do with the columns."""
 
@@ -60,12 +64,27 @@ class Roles:
     sample_weight: Reference | None = None  # the column that says how much each row counts
 
     def __post_init__(self) -> None:
-        for name in ("ignore", "numbers", "categories"):
-            vars(self)[name] = _listed(getattr(self, name))
+        self.ignore = _as_words(self.ignore)
+        self.numbers = _as_words(self.numbers)
+        self.categories = _as_words(self.categories)
         if not isinstance(self.sample_weight, Reference | None):
             raise ValueError("sample_weight must name a column; put the weights in the table")
         if self.task is not None:
             checks.choice("task", self.task, TASKS)
+
+
+@dataclass(frozen=True)
+class Expected:
+    """What is known of a table before it is read, from the user's options or from a model."""
+
+    # The columns that keep their text even where it looks like numbers. None is the last one.
+    as_text: Sequence[Reference | None] = ()
+    mentioned: Sequence[str] = ()  # the columns that the user has named
+    # Only a model knows the rest.
+    names: Sequence[str] = ()
+    words: frozenset[str] = frozenset()  # its categories and labels
+    named: bool = True  # whether its training file had a header
+    marks: str = ""  # that file's separator and decimal mark
 
 
 READING = tuple(field.name for field in fields(Reading))

@@ -101,8 +101,9 @@ def as_text(model: "TableModel") -> str:
     how = [f"{settings.rule} rule", batch, f"lr {settings.lr:g}"]
     how += [f"{name.replace('_', ' ')} {getattr(settings, name):.2g}" for name in extras]
     neurons = counted(neuron.out_features, f"{neuron.activation} neuron")
+    guess = f"  {model.target.guess_note}\n" if model.target.guess else ""
     lines = [
-        f"Columns\n{columns(model)}\n",
+        f"Columns\n{columns(model)}\n{guess}",
         f"{neurons} with {counted(neuron.in_features, 'input')}, {counted(run.epochs, 'epoch')} "
         f"({settings.method}, on {run.backend}, in {run.form['dtype']})",
         f"  {', '.join(how)}, {settings.keep} weights",
@@ -126,6 +127,7 @@ def as_json(model: "TableModel") -> dict[str, Any]:
     return (headline.to_dict() if headline else {}) | {
         "measured_on": "held_out" if model.held_out else "training",
         "task": model.target.task,
+        "task_guess": model.target.guess_note or None,
         "target": model.target.name,
         "training": model.training and model.training.to_dict(),
         "held_out": model.held_out and model.held_out.to_dict(),

@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from torch_neuron import checks
-from torch_neuron.tables.cells import MISSING, PLAIN
+from torch_neuron.tables.cells import DASHES, MISSING, PLAIN
 from torch_neuron.tables.encoding import AnyEncoding
-from torch_neuron.tables.layout import Known
-from torch_neuron.tables.options import READING, Reading
+from torch_neuron.tables.options import READING, Expected, Reading
 from torch_neuron.tables.read import read_table
 from torch_neuron.tables.table import Table, called, folded
 from torch_neuron.tables.target import Target, labelled
@@ -20,7 +19,7 @@ class Matched(NamedTuple):
     """A table in which a model's columns have been found."""
 
     table: Table
-    places: dict[str, int]
+    places: dict[str, int]  # the position in the table of each of the model's columns
     notes: list[str]
 
 
@@ -30,28 +29,49 @@ class Schema:
     target: Target
     missing: Sequence[str]  # the user's own words for a missing cell
 
-    def read(self, data: Any, **reading: Any) -> Matched:
-        """Read a table and find the columns in it. One that was read ahead is taken as it is."""
+    def read(self, data: Any, copied: Sequence[str] = (), **options: Any) -> Matched:
+        """Read a table and find the columns in it. One that was read ahead is taken as it is.
+
+        The `copied` columns keep their text, so that they can be written out again unchanged.
+        """
         if isinstance(data, Matched):
             return data._replace(notes=list(data.notes))
-        for name in reading:
+        for name in options:
             checks.choice("option", name, READING)
-        layout = Reading(**reading)
         columns = self.encoding.columns
-        words = [*self.target.labels, *(level for column in columns for level in column.levels)]
-        literal = [*layout.literal, *set(MISSING).intersection(words)]
-        layout = replace(layout, missing=[*layout.missing, *self.missing], literal=literal)
-        names, encoding = [column.name for column in columns], self.encoding
-        known = Known(names, frozenset(map(folded, words)), encoding.named, encoding.marks)
-        spelled = [self.target.name, *(c.name for c in columns if c.kind == "category")]
-        table = read_table(data, layout, known, spelled)
-        notes = list(table.notes)
-        return Matched(table, self.encoding.locate(table, notes), notes)
+        words = list(self.target.labels)
+        for column in columns:
+            words += column.levels
 
-    def read_labelled(self, data: Any, **reading: Any) -> tuple[Matched, NDArray[Any]]:
+        reading = Reading(**options)
+        reading.missing = [*reading.missing, *self.missing]
+        reading.literal = [*reading.literal, *set(MISSING).intersection(words)]
+        categorical = [column.name for column in columns if column.kind == "category"]
+        expected = Expected(
+            as_text=[self.target.name, *categorical, *copied],
+            mentioned=copied,
+            names=[column.name for column in columns],
+            words=frozenset(map(folded, words)),
+            named=self.encoding.named,
+            marks=self.encoding.marks,
+        )
+        table = read_table(data, reading, expected)
+        notes = list(table.notes)
+        places = self.encoding.locate(table, notes)
+        return Matched(table, places, notes)
+
+    def read_labelled(self, data: Any, **options: Any) -> tuple[Matched, NDArray[Any]]:
         """The rows that have a target, and its class indices or numbers."""
-        table, places, notes = self.read(data, **reading)
-        if (at := places.get(self.target.name)) is None:
+        table, places, notes = self.read(data, **options)
+        labels = self.target.labels
+        j = places.get(self.target.name)
+        if j is None:
             raise ValueError(f"{table.source} lacks the target, {called(self.target.name)}")
-        table = labelled(table, at, all(map(PLAIN.fullmatch, self.target.labels)), notes)
-        return Matched(table, places, notes), self.target.values(table, at)
+        if table.columns[j][0] in set(DASHES) - set(labels):
+            # A rule under the header, such as "-,-,-", gets a prediction but has no label.
+            columns = list(table.columns)
+            columns[j] = columns[j].clone().scatter(0, None)
+            table = replace(table, columns=columns)
+        numeric = all(PLAIN.fullmatch(label) for label in labels)
+        table = labelled(table, j, numeric, notes)
+        return Matched(table, places, notes), self.target.values(table, j)

@@ -1,0 +1,77 @@
+"""Reads dates, in whichever format a column writes them, as days since 1970."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from torch_neuron.tables.cells import filled, matches, refuse
+from torch_neuron.tables.table import Table
+
+FORMATS = ("%Y-%m-%d", "%d.%m.%Y", "%d-%m-%Y", "%m-%d-%Y", "%d-%b-%Y", "%d %B %Y", "%B %d, %Y")
+# With a year of two digits, a format reads only this shape: 1.2.10 is more likely a version.
+SHORT_FORMATS = {
+    "%d-%m-%y": r"^\d\d?[-/]\d\d?[-/]\d\d( |$)",
+    "%m-%d-%y": r"^\d\d?[-/]\d\d?[-/]\d\d( |$)",
+    "%y-%m-%d": r"^\d\d-\d\d-\d\d( |$)",
+    "%d.%m.%y": r"^\d\d\.\d\d\.\d\d( |$)",
+    "%d-%b-%y": r"^\d\d?[-/]\p{L}{3}[-/]\d\d( |$)",
+}
+TIMES = ("", " %H:%M:%S%.f", " %H:%M", " %H:%M:%S%.f%#z", " %I:%M:%S %p", " %I:%M %p")
+DATELIKE = r"^([0-9]{4}[-/][0-9]|[0-9]{1,2}[-/. ]\w+[-/. ][0-9]{2}|\p{L}+ [0-9]{1,2}, [0-9]{4})"
+SAMPLE = 5000  # so many different cells are enough to tell the format
+
+
+def date_formats(text: pl.Series) -> list[str]:
+    """The formats that read the most cells, if that is most of them."""
+    text = text.filter(filled(text))
+    first_cells = text.head(1000)
+    if first_cells.str.contains(DATELIKE).sum() <= len(first_cells) / 2:
+        return []
+    sample = text.unique(maintain_order=True)
+    sample = sample.gather_every(len(sample) // SAMPLE + 1)
+    counts = {form: _parse(sample, form).count() for form in (*FORMATS, *SHORT_FORMATS)}
+    most = max(counts.values())
+    if most <= len(sample) / 2:
+        return []
+    return [form for form, count in counts.items() if count == most]
+
+
+def days(table: Table, j: int, known_format: str) -> NDArray[Any]:
+    """Column `j` as days since 1970, in the one format that its cells allow or the known one."""
+    column = table.columns[j]
+    if column.dtype == pl.Datetime:
+        return _since_1970(column)
+    text = column.cast(pl.String)
+    formats = date_formats(text)
+    if len(formats) > 1 and known_format not in formats:
+        refuse(table, j, filled(text), "could be day or month first; write it as YYYY-MM-DD")
+    form = formats[0] if len(formats) == 1 else known_format or FORMATS[0]
+    moments = _parse(text, form)
+    unread = moments.is_null() & filled(text)
+    if unread.any():
+        refuse(table, j, unread, "is not a date; correct it, or use --missing WORD")
+    return _since_1970(moments)
+
+
+def _parse(text: pl.Series, form: str) -> pl.Series:
+    """The cells that are dates in this format, with or without a time. Any other is null."""
+    shape = SHORT_FORMATS.get(form, "[0-9]{4}")
+    text = text.set(~matches(text, shape), None)
+    text = text.str.replace_all("/", "-", literal=True)
+    text = text.str.replace("([0-9])T([0-9])", "$1 $2")
+    moments = pl.Series(dtype=pl.Datetime("us")).extend_constant(None, len(text))
+    for time in TIMES:
+        more = text.str.to_datetime(form + time, time_unit="us", strict=False)
+        moments = moments.fill_null(more.dt.replace_time_zone(None))
+        if moments.null_count() == text.null_count():
+            break
+    # %Y accepts "05", which would make a year of the day in 05-01-2024.
+    has_full_year = (moments.dt.year() >= 1000).fill_null(False)
+    return moments.set(~has_full_year, None)
+
+
+def _since_1970(moments: pl.Series) -> NDArray[Any]:
+    microseconds = moments.dt.epoch("us").to_numpy()
+    return np.asarray(microseconds / 86_400e6)

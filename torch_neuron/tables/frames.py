@@ -1,0 +1,242 @@
+"""Makes a `Table` of data whose columns have types: frames, arrays, and dicts or lists of them.
+
+pandas and pyarrow are never imported here. Their objects are known by their attributes.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from torch_neuron.tables import cells
+from torch_neuron.tables.options import Expected, Reading
+from torch_neuron.tables.table import Table, check_width, column_names, match, some
+
+UNNAMED_INDEX = "__index_level_"  # how pandas starts the name of a stored index that had none
+
+
+@dataclass(frozen=True)
+class Frame:
+    """Typed columns as a library gave them, with what it declared about them."""
+
+    names: list[str]
+    columns: list[pl.Series]
+    named: bool = True
+    categorical: set[str] = field(default_factory=set)  # the names of columns of categories
+    index: set[str] = field(default_factory=set)  # the names of those that are a pandas index
+
+
+def as_table(source: str, frame: Frame, reading: Reading, expected: Expected) -> Table:
+    check_width(source, len(frame.names))
+    lengths = {len(column) for column in frame.columns}
+    if len(lengths) > 1:
+        raise ValueError(f"{source}'s columns differ in length: {sorted(lengths)}")
+    notes: list[str] = []
+    frame = _without_index(frame, expected, notes)
+
+    columns, categorical = [], set()
+    for j, (name, column) in enumerate(zip(frame.names, frame.columns, strict=True)):
+        missing = cells.missing_words(reading)
+        if name in frame.categorical or column.dtype in (pl.Categorical, pl.Enum):
+            categorical.add(j)
+            if not expected.names:  # a declared category is real, even one that is called NA
+                missing = ["", *reading.missing]
+        if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Object):
+            notes.append(f"Column {name!r} holds lists or binary data, which are not read.")
+            column = pl.Series(dtype=pl.String).extend_constant(None, len(column))
+        column = _in_common_type(column, missing)
+        columns.append(cells.without_missing_numbers(column, reading, reading.decimal))
+
+    return Table(
+        source,
+        column_names(frame.names),
+        columns,
+        lines=np.arange(1, len(columns[0]) + 1) if columns else np.arange(0),
+        named=frame.named,
+        decimal=reading.decimal,
+        counted_in="row",
+        notes=notes,
+        categorical=frozenset(categorical),
+    )
+
+
+def _without_index(frame: Frame, expected: Expected, notes: list[str]) -> Frame:
+    """An index labels the rows, so it is a column only if the user or the model names it."""
+    if not frame.index:
+        return frame
+    wanted = match([*expected.names, *expected.mentioned], frame.names)
+    dropped = frame.index - {frame.names[j] for j in wanted if j is not None}
+    named = [name for name in frame.names if name in dropped and not name.startswith(UNNAMED_INDEX)]
+    if named and not expected.names:
+        notes.append(f"Left out the index, {some(named)}; to use it, name it in an option.")
+    kept = [j for j, name in enumerate(frame.names) if name not in dropped]
+    names = [frame.names[j] for j in kept]
+    return replace(frame, names=names, columns=[frame.columns[j] for j in kept])
+
+
+def _in_common_type(column: pl.Series, missing: list[str]) -> pl.Series:
+    """The column in one of the few types that a `Table` has."""
+    column = column.rename("cells")  # polars would read a name such as ^a.*$ as a pattern
+    dtype = column.dtype
+    if dtype in (pl.Date, pl.Datetime):
+        return column.dt.epoch("us").cast(pl.Datetime("us"))  # in UTC, whatever its time zone
+    if dtype.is_integer() or dtype in (pl.Boolean, pl.Duration):
+        return column
+    if dtype.is_numeric():
+        return column.cast(pl.Float64).fill_nan(None)
+    return column.cast(pl.String).str.strip_chars().replace(missing, None)
+
+
+def frame_of(data: Any) -> Frame:
+    """The columns of a data frame, a dict of columns, or rows as dicts, lists or an array."""
+    if isinstance(data, pl.LazyFrame):
+        data = data.collect()
+    if isinstance(data, pl.DataFrame):
+        return Frame(data.columns, data.get_columns())
+    if hasattr(data, "column_names") and hasattr(data, "schema"):
+        return _arrow_frame(data)
+    if hasattr(data, "columns") and hasattr(data, "index"):
+        return _pandas_frame(data)
+    if hasattr(data, "items"):
+        return _named_columns(data.items())
+    if isinstance(data, Sequence) and all(isinstance(row, Mapping) for row in data):
+        names = dict.fromkeys(name for row in data for name in row)
+        return _named_columns((name, [row.get(name) for row in data]) for name in names)
+
+    rows = _as_array(data)
+    if rows.dtype.names:
+        return _named_columns((name, rows[name]) for name in rows.dtype.names)
+    if rows.ndim != 2:
+        raise ValueError(
+            "data must be a path, an open file, a data frame, a dict of columns, or rows: dicts, "
+            "lists of equal length, or an array of shape (rows, columns); this "
+            f"{type(data).__name__} is not"
+        )
+    check_width("the array", rows.shape[1])
+    frame = _named_columns((f"column {j}", column) for j, column in enumerate(rows.T, 1))
+    return replace(frame, named=False)
+
+
+def with_pandas_metadata(frame: Frame, metadata: Any) -> Frame:
+    """The frame with what pandas noted about it on its way into Arrow or Parquet."""
+    index = {name for name in metadata["index_columns"] if isinstance(name, str)}
+    categorical = {
+        column.get("field_name", column["name"])
+        for column in metadata["columns"]
+        if column["pandas_type"] == "categorical"
+    }
+    return replace(frame, index=index, categorical=frame.categorical | categorical)
+
+
+def _arrow_frame(data: Any) -> Frame:
+    columns, categorical = [], set()
+    for name, column in zip(data.column_names, data.columns, strict=True):
+        if hasattr(column.type, "index_type"):  # Arrow's categories are a "dictionary"
+            categorical.add(name)
+            column = column.cast(column.type.value_type)
+        columns.append(pl.Series(column))
+    frame = Frame(list(data.column_names), columns, categorical=categorical)
+    metadata = data.schema.pandas_metadata
+    return with_pandas_metadata(frame, metadata) if metadata else frame
+
+
+def _pandas_frame(data: Any) -> Frame:
+    levels = [
+        (name, data.index.get_level_values(level).to_series())
+        for level, name in enumerate(data.index.names)
+        if name is not None and name not in list(data.columns)
+    ]
+    frame = _named_columns([*data.items(), *levels])
+    return replace(frame, index={str(name) for name, _ in levels})
+
+
+def _named_columns(pairs: Iterable[tuple[Any, Any]]) -> Frame:
+    frame = Frame([], [])
+    for name, values in pairs:
+        if hasattr(getattr(values, "dtype", None), "categories"):
+            frame.categorical.add(str(name))
+        frame.names.append(str(name))
+        frame.columns.append(_as_series(name, values))
+    return frame
+
+
+def _as_series(name: Any, values: Any) -> pl.Series:
+    if isinstance(values, pl.Series):
+        return values
+    if hasattr(values, "isna") and values.ndim == 1 and not isinstance(values.dtype, np.dtype):
+        return _pandas_series(name, getattr(values, "array", values))
+
+    array = np.atleast_1d(_as_array(values))
+    if array.shape[1:] not in ((), (1,)):
+        raise ValueError(f"column {name!r} has shape {array.shape}; give one value a row")
+    array = array.ravel()
+    kind = array.dtype.kind
+    if kind == "O":
+        return _object_series(array)
+    if kind == "S":
+        return pl.Series(np.char.decode(array, "utf-8", "replace"))
+    if kind not in "biufMmUT":
+        raise ValueError(f"column {name!r} holds {array.dtype}, which is not a real number or text")
+    # These are the types, and the order of bytes, that polars takes.
+    dtype = array.dtype if kind == "T" else array.dtype.newbyteorder("=")
+    if kind == "f":
+        dtype = np.dtype(np.float64)
+    if kind == "M" or (kind == "m" and np.datetime_data(dtype)[0] not in ("ms", "ns")):
+        dtype = np.dtype(f"{kind}8[us]")
+    return pl.Series(array.astype(dtype, copy=False))
+
+
+def _pandas_series(name: Any, array: Any) -> pl.Series:
+    """A column in one of pandas' own types, which mark missing cells in their own ways."""
+    dtype = array.dtype
+    is_missing = np.asarray(array.isna())
+    if hasattr(dtype, "categories"):
+        codes = pl.Series(array.codes).set(pl.Series(is_missing), None)
+        return _as_series(name, dtype.categories).gather(codes)
+    if hasattr(dtype, "pyarrow_dtype") or getattr(dtype, "storage", "") == "pyarrow":
+        return pl.Series(array.__arrow_array__())
+    if hasattr(dtype, "tz"):
+        return _as_series(name, np.asarray(array.tz_convert(None)))
+    if hasattr(dtype, "numpy_dtype") and dtype.kind in "biuf":
+        values = array.to_numpy(dtype.numpy_dtype, na_value=dtype.numpy_dtype.type(0))
+    else:
+        values = np.asarray(array)
+    return _as_series(name, values).set(pl.Series(is_missing), None)
+
+
+def _as_array(values: Any) -> NDArray[Any]:
+    if hasattr(values, "toarray"):
+        raise ValueError(
+            "a sparse matrix is no table; give it to `fit` or an estimator, or save it as LIBSVM"
+        )
+    if hasattr(values, "detach"):  # a tensor, perhaps in a type that NumPy lacks
+        values = values.detach().cpu()
+        values = values.double() if values.is_floating_point() else values
+    if isinstance(values, np.ma.MaskedArray):
+        return np.array(values.tolist(), dtype=object)
+    # Lists stay objects, or one word among them would make text of None too.
+    return np.asarray(values, None if hasattr(values, "dtype") else object)
+
+
+def _object_series(array: NDArray[Any]) -> pl.Series:
+    """Python objects as booleans or numbers if they are all such, and otherwise as text."""
+    values = [None if _is_missing(value) else value for value in array.tolist()]
+    types = set(map(type, values)) - {type(None)}
+    is_boolean = [issubclass(kind, bool | np.bool_) for kind in types]
+    if types and all(is_boolean):
+        return pl.Series([None if value is None else bool(value) for value in values])
+    if types and not any(is_boolean) and all(issubclass(kind, Real) for kind in types):
+        convert = int if all(issubclass(kind, Integral) for kind in types) else float
+        if all(value is None or abs(value) < 2**63 for value in values):
+            return pl.Series([None if value is None else convert(value) for value in values])
+    return pl.Series([None if value is None else str(value) for value in values], dtype=pl.String)
+
+
+def _is_missing(value: Any) -> bool:
+    if isinstance(value, float):
+        return value != value  # only NaN differs from itself
+    return type(value).__name__ in ("NoneType", "NAType", "NaTType")
