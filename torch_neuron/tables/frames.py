@@ -74,6 +74,7 @@ def _without_index(frame: Frame, expected: Expected, notes: list[str]) -> Frame:
     if named and not expected.names:
         notes.append(f"Left out the index, {some(named)}; to use it, name it in an option.")
     kept = [j for j, name in enumerate(frame.names) if name not in dropped]
+    kept.sort(key=lambda j: frame.names[j] not in frame.index)  # the last column stays the last
     names = [frame.names[j] for j in kept]
     return replace(frame, names=names, columns=[frame.columns[j] for j in kept])
 

@@ -8,7 +8,7 @@ import pytest
 
 from torch_neuron import load_dataset, save, train_table
 
-EXAMPLES = Path(__file__).parent.parent / "examples"
+EXAMPLES = Path(__file__).parents[2] / "examples"
 NUMBERS = "a,b,y\n" + "".join(f"{i % 7}.5,{i % 5},{i % 2}\n" for i in range(12))
 WORDS = "colour,size,buy\n" + "red,M,no\nblue,L,yes\nred,L,yes\nblue,M,no\n" * 3
 

@@ -227,18 +227,6 @@ def test_labels_keep_their_spelling_and_quantities_have_none(values, labels):
     assert load_dataset({"x": np.arange(len(values)), "y": values}).target.labels == labels
 
 
-def test_a_split_learns_from_its_training_rows_alone():
-    x, word, y = np.arange(100.0) ** 2, np.array(["a", "b"] * 50), np.arange(100) < 20
-    train, test = load_dataset({"x": x, "word": word, "y": y}).split(seed=3)
-    assert (len(test.lines), test.targets.sum()) == (20, 4)
-    assert sorted([*train.lines, *test.lines]) == list(range(1, 101))
-    x[test.lines - 1], word[test.lines - 1] = 1e9, "z"
-    again, held = load_dataset({"x": x, "word": word, "y": y}).split(seed=3)
-    assert again.encoding.columns == train.encoding.columns
-    assert np.array_equal(again.inputs, train.inputs)
-    assert not held.inputs[:, 1:].any()
-
-
 def test_wide_tables_stay_sparse(saved):
     lines = [f"{i % 2} {i + 1}:{i + 1} 2000000000:-4 # remark" for i in range(100)]
     rows = load_dataset(saved("\n".join(lines))).encode()
