@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from torch_neuron.classroom.separability import separability as separability
     from torch_neuron.estimator import NeuronClassifier as NeuronClassifier
     from torch_neuron.estimator import NeuronRegressor as NeuronRegressor
+    from torch_neuron.network import Network as Network
     from torch_neuron.neuron import Neuron as Neuron
     from torch_neuron.settings import Settings as Settings
     from torch_neuron.storage.export import export_onnx as export_onnx
@@ -34,6 +35,7 @@ __version__ = "0.1.0"
 # Each name loads on first use, so that `torch-neuron --help` does not wait for torch.
 _HOMES = {
     "Neuron": "neuron",
+    "Network": "network",
     "Settings": "settings",
     "NeuronClassifier": "estimator",
     "NeuronRegressor": "estimator",

@@ -1,14 +1,14 @@
 """The activations y = f(a), where a = gain·z, each beside its slope dy/da written in terms of y.
 
-The formulas use only arithmetic and the four names imported from torch, so the compiled engines
-run these same functions with their own versions of those names.
+A new activation is one more entry in `ACTIVATIONS`. Its formulas may use arithmetic and the names
+imported from torch, because the compiled engines run them with their own versions of those names.
 """
 
 from collections.abc import Callable
-from math import inf
+from math import inf, sqrt
 from typing import NamedTuple
 
-from torch import Tensor, ones_like, sigmoid, tanh, where
+from torch import Tensor, ones_like, sigmoid, tanh, where, zeros_like
 
 
 def step(a: Tensor) -> Tensor:
@@ -59,40 +59,74 @@ def unit_slope(y: Tensor) -> Tensor:
     return ones_like(y)
 
 
-def settle(z: Tensor, band: Tensor) -> Tensor:
-    """A z within `band` of zero is zero on paper: only rounding put it on one side."""
-    return where((z <= band) & (z >= -band), 0.0, z)
+def softmax(a: Tensor) -> Tensor:
+    """exp(a) / Σ exp(a), over the outputs of a layer."""
+    return a.softmax(-1)
+
+
+def argmax(a: Tensor) -> Tensor:
+    """1 for the largest output of a layer and 0 for the others. The first wins a tie."""
+    winner = a.argmax(-1, keepdim=True)
+    return zeros_like(a).scatter(-1, winner, 1.0)
 
 
 class Activation(NamedTuple):
     name: str
     f: Callable[[Tensor], Tensor]
     slope: Callable[[Tensor], Tensor]
-    low: float  # the range of y
+    low: float  # y lies between `low` and `high`.
     high: float
     default_rule: str
-    firing: Callable[[Tensor], Tensor] | None = None  # f for a neuron that fires at its threshold
+    hard: bool = False  # y is only ever `low` or `high`.
+    has_ties: bool = False  # y or its slope jumps, so it matters whether z is exactly 0.
+    joint: bool = False  # f looks at all the outputs of a layer at once.
+    linear: bool = False  # y is a itself.
+    probability: bool = False  # y is a probability whose logit is a.
+    firing: Callable[[Tensor], Tensor] | None = None  # The f of a neuron that is on at z = 0.
+    start_gain: float = 1.0  # A hidden layer's weights start with this spread over √inputs.
+    onnx: str | None = None  # The ONNX operator that computes f.
 
     @property
-    def hard(self) -> bool:
-        """Whether y is only ever `low` or `high`."""
-        return self.firing is not None
-
-    @property
-    def has_ties(self) -> bool:
-        """Whether y or its slope jumps at z = 0."""
-        return self.hard or self.name == "relu"
+    def off(self) -> float:
+        """The target of an output that should be off. That of one that should be on is 1."""
+        return -1.0 if self.low == -1 else 0.0
 
 
-# Step and sign are flat; their unit slope is the surrogate that `Neuron.forward` passes back.
+# A hard activation is flat. Its unit slope is the surrogate that `Neuron.forward` passes back.
 ACTIVATIONS = {
     activation.name: activation
     for activation in (
-        Activation("step", step, unit_slope, 0, 1, "perceptron", step_firing),
-        Activation("sign", sign, unit_slope, -1, 1, "perceptron", sign_firing),
-        Activation("sigmoid", logistic_sigmoid, sigmoid_slope, 0, 1, "delta"),
-        Activation("tanh", hyperbolic_tangent, tanh_slope, -1, 1, "delta"),
-        Activation("relu", relu, relu_slope, 0, inf, "delta"),
-        Activation("identity", identity, unit_slope, -inf, inf, "adaline"),
+        Activation(
+            "step", step, unit_slope, 0, 1, "perceptron",
+            hard=True, has_ties=True, firing=step_firing,
+        ),
+        Activation(
+            "sign", sign, unit_slope, -1, 1, "perceptron",
+            hard=True, has_ties=True, firing=sign_firing,
+        ),
+        Activation(
+            "sigmoid", logistic_sigmoid, sigmoid_slope, 0, 1, "delta",
+            probability=True, start_gain=2.0, onnx="Sigmoid",
+        ),
+        Activation(
+            "tanh", hyperbolic_tangent, tanh_slope, -1, 1, "delta",
+            onnx="Tanh",
+        ),
+        Activation(
+            "relu", relu, relu_slope, 0, inf, "delta",
+            has_ties=True, start_gain=sqrt(2), onnx="Relu",
+        ),
+        Activation(
+            "identity", identity, unit_slope, -inf, inf, "adaline",
+            linear=True, onnx="Identity",
+        ),
+        Activation(
+            "softmax", softmax, unit_slope, 0, 1, "logistic",
+            joint=True, probability=True, onnx="Softmax",
+        ),
+        Activation(
+            "argmax", argmax, unit_slope, 0, 1, "perceptron",
+            hard=True, has_ties=True, joint=True, onnx="Hardmax",
+        ),
     )
-}
+}  # fmt: skip

@@ -1,18 +1,20 @@
 """The neuron: y = f(gain·z), where z = w·x + b − threshold."""
 
-from collections.abc import Callable
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
-from torch_neuron import checks
-from torch_neuron.activations import ACTIVATIONS, Activation, settle
-from torch_neuron.tensors import as_device, finite_tensor, tie_tolerance
+from torch_neuron import checks, ties
+from torch_neuron.activations import ACTIVATIONS, Activation
+from torch_neuron.tensors import as_device, finite_tensor, is_sparse
+
+MOST_WEIGHTS = 2_000_000_000
+BLOCK = 1 << 17  # The sizes of the sums are found for this many inputs at a time, in the cache.
 
 
 class Neuron(nn.Module):
-    """One neuron, or with several outputs a single-layer perceptron, shaped like `nn.Linear`.
+    """One neuron, or with several outputs a layer of them, shaped like `nn.Linear`.
 
     `weight` is (out, in), `bias` is (out,) or None, and inputs (..., in) give outputs (..., out).
     Weights and bias start uniform in ±1/√in, drawn from `seed` or else from torch's generator.
@@ -23,7 +25,6 @@ class Neuron(nn.Module):
     """
 
     bias: nn.Parameter | None
-    tie_band: Tensor | None  # step and sign: the |z| that `fit` took for zero, or 0 before it
 
     def __init__(
         self,
@@ -46,13 +47,18 @@ class Neuron(nn.Module):
         self.threshold = checks.number("threshold", threshold)
         self.fire_at_threshold = checks.flag("fire_at_threshold", fire_at_threshold)
         self.gain = checks.number("gain", gain, above=0)
+        if self.formulas.joint and self.out_features == 1:
+            raise ValueError(f"{activation} chooses among outputs, so it needs two or more")
         if dtype is not None and not getattr(dtype, "is_floating_point", False):
             raise ValueError(f"dtype must be a floating-point torch dtype, not {dtype!r}")
+        check_size(self.in_features * self.out_features)
+
         weight = torch.empty(out_features, in_features, device=as_device(device), dtype=dtype)
-        zeros = weight.new_zeros(out_features)
         self.weight = nn.Parameter(weight)
-        self.register_parameter("bias", nn.Parameter(zeros) if checks.flag("bias", bias) else None)
-        self.register_buffer("tie_band", zeros.clone() if self.formulas.hard else None)
+        if checks.flag("bias", bias):
+            self.bias = nn.Parameter(weight.new_empty(out_features))
+        else:
+            self.register_parameter("bias", None)
         self.reset_parameters(seed)
 
     @classmethod
@@ -66,8 +72,7 @@ class Neuron(nn.Module):
         **options: Any,
     ) -> Self:
         """A neuron with these weights, (in,) or (out, in), and this bias if one is given."""
-        w = finite_tensor("weights", weights)
-        w = w.reshape(1, -1) if w.ndim < 2 else w
+        w = torch.atleast_2d(finite_tensor("weights", weights))
         if w.ndim != 2 or not w.numel():
             raise ValueError(f"weights must be (in,) or (out, in), not {tuple(w.shape)}")
         outputs, inputs = w.shape
@@ -86,68 +91,121 @@ class Neuron(nn.Module):
     @torch.no_grad()
     def reset_parameters(self, seed: int | None = None) -> None:
         """Draw new starting weights. A seed gives the same ones on every device."""
-        source = (
-            None if seed is None else torch.Generator().manual_seed(checks.whole("seed", seed, 0))
-        )
+        generator = generator_for(seed)
         bound = self.in_features**-0.5
         for parameter in self.parameters():
-            draw = torch.empty(parameter.shape, dtype=torch.float64, device="cpu")
-            parameter.copy_(draw.uniform_(-bound, bound, generator=source))
-        if self.tie_band is not None:
-            self.tie_band.zero_()
+            parameter.copy_(uniform(parameter.shape, bound, generator))
 
     @property
     def formulas(self) -> Activation:
-        """The activation's f and slope, under this neuron's tie rule."""
+        """The activation's f and slope, with this neuron's choice of what happens at z = 0."""
         entry = ACTIVATIONS[self.activation]
-        return entry._replace(f=entry.firing) if self.fire_at_threshold and entry.firing else entry
+        if self.fire_at_threshold and entry.firing:
+            return entry._replace(f=entry.firing)
+        return entry
+
+    def forward(self, x: Any) -> Tensor:
+        z = self.z(x)
+        activation = self.formulas
+        y = activation.f(z if self.gain == 1 else self.gain * z)
+        if activation.hard:
+            # With the surrogate slope dy/dz = 1, descending ½(t − y)² is the perceptron rule.
+            return with_gradient_of(z, y)
+        return y
 
     def net(self, x: Any) -> Tensor:
         """The weighted sum w·x + b, shaped (..., out)."""
-        return nn.functional.linear(self._tensor(x), self.weight, self.bias)
+        return linear(self._as_inputs(x), self.weight, self.bias)
 
-    def forward(self, x: Any) -> Tensor:
-        x = self._tensor(x)
-        z = self.net(x)
+    def z(self, x: Any) -> Tensor:
+        """net − threshold. Where that is a tie on paper, it is exactly a tie here."""
+        x = self._as_inputs(x)
+        z = linear(x, self.weight, self.bias)
         if self.threshold:
             z = z - self.threshold
-        if self.tie_band is None:
-            return self.formulas.f(z if self.gain == 1 else self.gain * z)
-        y = self.formulas.f(settle(z.detach(), self._band(x, self.tie_band)))
-        # The surrogate gradient dy/dz = 1: descending ½(t − y)² is then the perceptron rule.
-        return y + (z - z.detach())
+        if not self.formulas.has_ties:
+            return z
+        on_paper = ties.resolve(z.detach(), self._size(x), self.formulas)
+        return with_gradient_of(z, on_paper)
 
-    def _band(self, x: Tensor, trained: Tensor) -> Tensor:
-        """The band that training used, or before any, the rounding error of this very sum."""
-        # Looking at the band would stall a GPU or split a compiled graph, so those compute both.
-        if trained.is_cpu and not torch.compiler.is_compiling() and trained.all():
-            return trained
-        size = x.detach().abs() @ self.weight.detach().abs().T + abs(self.threshold)
-        if self.bias is not None:
-            size = size + self.bias.detach().abs()
-        return torch.where(trained > 0, trained, tie_tolerance(self.weight.dtype) * size)
+    def _size(self, x: Any) -> Tensor:
+        """S = Σ|w·x| + |b| + |threshold|, which says how much rounding z may hold."""
+        w = self.weight.detach().abs()
+        b = None if self.bias is None else self.bias.detach().abs()
+        if is_sparse(x):
+            size = linear(abs(x), w, b)
+        elif x.ndim == 2 and x.numel() > BLOCK and x.is_cpu:
+            blocks = x.detach().split(max(1, BLOCK // self.in_features))
+            size = torch.cat([linear(block.abs(), w, b) for block in blocks])
+        else:
+            size = linear(x.detach().abs(), w, b)
+        return size + abs(self.threshold) if self.threshold else size
 
-    def _tensor(self, x: Any) -> Tensor:
+    def _as_inputs(self, x: Any) -> Any:
         if isinstance(x, Tensor):
             return x if x.dtype == self.weight.dtype else x.to(self.weight.dtype)
+        if is_sparse(x):
+            return x
         return finite_tensor("inputs", x).to(self.weight)
 
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        before = self.weight.detach().clone()
-        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
-        narrowed = self.weight.dtype.itemsize < before.dtype.itemsize and not self.weight.is_meta
-        # If `.float()` rounded the weights, training's band no longer covers their error.
-        if self.tie_band is not None and narrowed and not self.weight.to(before).equal(before):
-            self.tie_band.zero_()
-        return self
-
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
-        if self.tie_band is not None:  # the state of an `nn.Linear` has no band
-            state.setdefault(prefix + "tie_band", torch.zeros_like(self.tie_band))
+        band = state.pop(prefix + "tie_band", None)
         super()._load_from_state_dict(state, prefix, *rest)
+        if band is not None:
+            self._clear_residues(band)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        band = self._buffers.pop("tie_band", None)
+        if band is not None:
+            self._clear_residues(band)
+
+    @torch.no_grad()
+    def _clear_residues(self, band: Tensor) -> None:
+        """Migrate a neuron that was stored with a `tie_band`, so that it decides as it did."""
+        bias = self.weight.new_zeros(self.out_features) if self.bias is None else self.bias
+        stored = torch.column_stack([self.weight, bias]).to(band)
+        residues = ties.stored_residues(stored, band).to(self.weight.device)
+        self.weight[residues[:, :-1]] = 0
+        bias[residues[:, -1]] = 0
 
     def extra_repr(self) -> str:
-        usual = {"threshold": 0, "fire_at_threshold": False, "gain": 1}
-        extras = "".join(f", {k}={getattr(self, k)}" for k in usual if getattr(self, k) != usual[k])
-        shape = f"{self.in_features}, {self.out_features}"
-        return f"{shape}, {self.activation!r}, bias={self.bias is not None}{extras}"
+        text = f"{self.in_features}, {self.out_features}, {self.activation!r}"
+        text += f", bias={self.bias is not None}"
+        for name, default in {"threshold": 0, "fire_at_threshold": False, "gain": 1}.items():
+            if getattr(self, name) != default:
+                text += f", {name}={getattr(self, name)}"
+        return text
+
+
+def linear(x: Any, w: Tensor, b: Tensor | None) -> Tensor:
+    """w·x + b for a tensor, or for a SciPy sparse matrix, which is not made dense."""
+    if not is_sparse(x):
+        return nn.functional.linear(x, w, b)
+    net = torch.from_numpy(x @ w.numpy(force=True).T).to(w)
+    return net if b is None else net + b.detach()
+
+
+def with_gradient_of(source: Tensor, value: Tensor) -> Tensor:
+    """`value`, through which gradients flow as if it were `source`."""
+    if not torch.is_grad_enabled():
+        return value
+    return value + (source - source.detach())
+
+
+def generator_for(seed: int | None) -> torch.Generator | None:
+    """A generator of its own for a seed. None stands for torch's global one."""
+    if seed is None:
+        return None
+    return torch.Generator().manual_seed(checks.whole("seed", seed, 0))
+
+
+def uniform(shape: tuple[int, ...], bound: float, generator: torch.Generator | None) -> Tensor:
+    """Numbers between ±bound. They are drawn in float64 on the CPU, wherever they are used."""
+    empty = torch.empty(shape, dtype=torch.float64, device="cpu")
+    return empty.uniform_(-bound, bound, generator=generator)
+
+
+def check_size(weights: int, limit: int = MOST_WEIGHTS) -> None:
+    if weights > limit:
+        raise ValueError(f"that would be {weights:,} weights, and the limit is {limit:,}")

@@ -1,28 +1,30 @@
 """The learning rules: each one's δ, beside the loss whose slope along z is −δ.
 
-Every rule moves the weights the same way, dw = lr·δ·x. They differ only in δ, which is made from
-the target t, the output y, z = net − threshold and the slope dy/dz.
+Every rule moves the weights in the same way, dw = lr·δ·x. The rules differ only in the δ of the
+last layer, which is made from the target t, the output y, z = net − threshold and the slope dy/dz.
+The manual method uses δ. Autograd differentiates the loss and never sees δ, so each checks the
+other. In the formulas, m is the margin. A new rule is one more entry in `RULES`.
 """
 
 from collections.abc import Callable
 from typing import NamedTuple
 
-from torch import Tensor, where
+from torch import Tensor, log_softmax, where
 from torch.nn.functional import logsigmoid
 
+from torch_neuron import checks
 from torch_neuron.activations import ACTIVATIONS, Activation
-from torch_neuron.checks import choice
 
 
-def perceptron(t: Tensor, y: Tensor, z: Tensor, dy_dz: Tensor, gain: float, m: Tensor) -> Tensor:
+def perceptron(t: Tensor, y: Tensor, z: Tensor, dy_dz: Tensor, gain: float, m: float) -> Tensor:
     return t - y
 
 
 def perceptron_loss(t: Tensor, y: Tensor, z: Tensor, gain: float, m: float) -> Tensor:
-    return abs((t - y) * z)
+    return (y - t) * z
 
 
-def margin(t: Tensor, y: Tensor, z: Tensor, dy_dz: Tensor, gain: float, m: Tensor) -> Tensor:
+def margin(t: Tensor, y: Tensor, z: Tensor, dy_dz: Tensor, gain: float, m: float) -> Tensor:
     return where(t * z <= m, t, 0.0)
 
 
@@ -30,32 +32,40 @@ def hinge_loss(t: Tensor, y: Tensor, z: Tensor, gain: float, m: float) -> Tensor
     return where(t * z <= m, m - t * z, 0.0)
 
 
-def delta(t: Tensor, y: Tensor, z: Tensor, dy_dz: Tensor, gain: float, m: Tensor) -> Tensor:
+def delta(t: Tensor, y: Tensor, z: Tensor, dy_dz: Tensor, gain: float, m: float) -> Tensor:
     return (t - y) * dy_dz
 
 
 def delta_loss(t: Tensor, y: Tensor, z: Tensor, gain: float, m: float) -> Tensor:
-    return 0.5 * (t - y) * (t - y)
+    error = t - y
+    return 0.5 * error * error
 
 
-def adaline(t: Tensor, y: Tensor, z: Tensor, dy_dz: Tensor, gain: float, m: Tensor) -> Tensor:
+def adaline(t: Tensor, y: Tensor, z: Tensor, dy_dz: Tensor, gain: float, m: float) -> Tensor:
     return t - z
 
 
 def adaline_loss(t: Tensor, y: Tensor, z: Tensor, gain: float, m: float) -> Tensor:
-    return 0.5 * (t - z) * (t - z)
+    error = t - z
+    return 0.5 * error * error
 
 
-def logistic(t: Tensor, y: Tensor, z: Tensor, dy_dz: Tensor, gain: float, m: Tensor) -> Tensor:
+def logistic(t: Tensor, y: Tensor, z: Tensor, dy_dz: Tensor, gain: float, m: float) -> Tensor:
     return gain * (t - y)
 
 
+def binary_cross_entropy(t: Tensor, y: Tensor, z: Tensor, gain: float, m: float) -> Tensor:
+    """−t·log y − (1 − t)·log(1 − y), in a form that keeps its digits when y is near 0 or 1."""
+    a = gain * z
+    size = where(a > 0, a, -a)
+    return where(a > 0, 1 - t, -t) * a - logsigmoid(size)
+
+
 def cross_entropy(t: Tensor, y: Tensor, z: Tensor, gain: float, m: float) -> Tensor:
-    a = gain * z  # −t·log y − (1 − t)·log(1 − y), in a form that keeps its digits at any a
-    return where(a > 0, 1 - t, -t) * a - logsigmoid(abs(a))
+    return -t * log_softmax(gain * z, -1)
 
 
-def hebb(t: Tensor, y: Tensor, z: Tensor, dy_dz: Tensor, gain: float, m: Tensor) -> Tensor:
+def hebb(t: Tensor, y: Tensor, z: Tensor, dy_dz: Tensor, gain: float, m: float) -> Tensor:
     return t
 
 
@@ -63,47 +73,100 @@ def hebb_loss(t: Tensor, y: Tensor, z: Tensor, gain: float, m: float) -> Tensor:
     return -t * z
 
 
-def bipolar(t: Tensor) -> Tensor:
-    """0/1 targets as −1/+1."""
-    return 2 * t - 1
+Delta = Callable[[Tensor, Tensor, Tensor, Tensor, float, float], Tensor]
+Loss = Callable[[Tensor, Tensor, Tensor, float, float], Tensor]
 
 
 class Rule(NamedTuple):
     name: str
-    delta: Callable[[Tensor, Tensor, Tensor, Tensor, float, Tensor], Tensor]
-    loss: Callable[[Tensor, Tensor, Tensor, float, float], Tensor]
-    activations: tuple[str, ...]
-    reason: str = ""  # why it serves no other activation
-    on_z: bool = False  # it works on z, so it reads a step neuron's target of 0 as −1
-    on_mistakes: bool = False  # δ is 0 on a right row, so a clean epoch ends training
+    delta: Delta
+    loss: Loss
+    suits: Callable[[Activation], bool]
+    reason: str  # Why it suits no other activation.
+    joint_loss: Loss | None = None  # Its loss under softmax or argmax, if it can train them.
+    fits_z: bool = False  # It works on z, so it reads a step neuron's target of 0 as −1.
+    mistake_driven: bool = False  # δ is 0 on a right row, so an epoch with no update ends the run.
+    uses_slope: bool = False  # δ vanishes where the activation is flat.
+    uses_margin: bool = False
+    unbounded: bool = False  # δ grows with z under any activation, so a long step can diverge.
+    needs_targets: bool = True  # If not, the output stands in for a missing target.
+    has_minimum: bool = True  # The loss does not fall without end.
+    convex: bool = False  # The loss of a single layer is smooth and has one minimum.
 
+    def can_train(self, activation: Activation) -> bool:
+        if activation.joint and self.joint_loss is None:
+            return False
+        return self.suits(activation)
 
-HARD = ("step", "sign")
-SMOOTH = ("sigmoid", "tanh", "relu", "identity")
-_ON_OFF = "corrects an output that is either on or off"
-_SLOPE = "multiplies by the slope of the activation, and that of a step is 0"
-_LINEAR = "fits z itself to the target, which a curved activation would then distort"
-_ODDS = "reads the output as a probability"
+    @property
+    def activations(self) -> tuple[str, ...]:
+        """The names of the activations that it can train, first those whose default it is."""
+        suitable = [entry for entry in ACTIVATIONS.values() if self.can_train(entry)]
+        suitable.sort(key=lambda entry: (entry.joint, entry.default_rule != self.name))
+        return tuple(entry.name for entry in suitable)
+
+    def loss_under(self, activation: Activation) -> Loss:
+        return self.joint_loss if activation.joint and self.joint_loss else self.loss
+
+    def is_bipolar(self, activation: Activation) -> bool:
+        """Whether it reads this activation's targets of 0 and 1 as −1 and +1."""
+        return self.fits_z and activation.hard and activation.low == 0
+
 
 RULES = {
     rule.name: rule
     for rule in (
-        Rule("perceptron", perceptron, perceptron_loss, HARD, _ON_OFF, on_mistakes=True),
-        Rule("margin", margin, hinge_loss, HARD, _ON_OFF, on_z=True, on_mistakes=True),
-        Rule("delta", delta, delta_loss, SMOOTH, _SLOPE),
-        Rule("adaline", adaline, adaline_loss, ("identity", *HARD), _LINEAR, on_z=True),
-        Rule("logistic", logistic, cross_entropy, ("sigmoid",), _ODDS),
-        Rule("hebb", hebb, hebb_loss, tuple(ACTIVATIONS), on_z=True),
+        Rule(
+            "perceptron", perceptron, perceptron_loss,
+            suits=lambda activation: activation.hard,
+            reason="corrects an output that is either on or off",
+            joint_loss=perceptron_loss, mistake_driven=True,
+        ),
+        Rule(
+            "margin", margin, hinge_loss,
+            suits=lambda activation: activation.hard,
+            reason="corrects an output that is either on or off",
+            fits_z=True, mistake_driven=True, uses_margin=True,
+        ),
+        Rule(
+            "delta", delta, delta_loss,
+            suits=lambda activation: not activation.hard,
+            reason="multiplies by the slope of the activation, and that of a step is 0",
+            uses_slope=True,
+        ),
+        Rule(
+            "adaline", adaline, adaline_loss,
+            suits=lambda activation: activation.linear or activation.hard,
+            reason="fits z itself to the target, which a curved activation would then distort",
+            fits_z=True, unbounded=True, convex=True,
+        ),
+        Rule(
+            "logistic", logistic, binary_cross_entropy,
+            suits=lambda activation: activation.probability,
+            reason="reads the output as a probability",
+            joint_loss=cross_entropy, convex=True,
+        ),
+        Rule(
+            "hebb", hebb, hebb_loss,
+            suits=lambda activation: True,
+            reason="",
+            fits_z=True, needs_targets=False, has_minimum=False,
+        ),
     )
-}
+}  # fmt: skip
 
 
 def rule_for(activation: Activation, name: str | None) -> Rule:
-    """The named rule, or the activation's default; a pair that cannot work is refused."""
-    rule = RULES[choice("rule", activation.default_rule if name is None else name, RULES)]
-    if activation.name not in rule.activations:
-        raise ValueError(
-            f"rule {rule.name!r} cannot train a {activation.name} neuron: it {rule.reason}. "
-            f"Use rule {activation.default_rule!r}, or activation {rule.activations[0]!r}."
-        )
-    return rule
+    """The named rule, or else the activation's default. A pair that cannot work is refused."""
+    if name is None:
+        name = activation.default_rule
+    rule = RULES[checks.choice("rule", name, RULES)]
+    if rule.can_train(activation):
+        return rule
+    reason = rule.reason
+    if activation.joint and rule.joint_loss is None:
+        reason = "treats each output on its own"
+    raise ValueError(
+        f"rule {rule.name!r} cannot train a {activation.name} neuron: it {reason}. "
+        f"Use rule {activation.default_rule!r}, or activation {rule.activations[0]!r}."
+    )

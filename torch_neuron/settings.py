@@ -7,11 +7,20 @@ from typing import Any, Self
 
 from torch_neuron import checks
 
+# What lr is multiplied by in an epoch, from the epochs done so far and those planned in all.
+SCHEDULES: dict[str, Callable[[Any, int], Any]] = {
+    "constant": lambda done, planned: 1.0,
+    "linear": lambda done, planned: 1 - done / planned,
+    "exponential": lambda done, planned: 0.01 ** (done / planned),
+    "inverse": lambda done, planned: 1 / (1 + done),
+}
+
 CHOICES = {
     "method": ("manual", "autograd"),
     "keep": ("last", "best", "average"),
     "goal_on": ("loss", "error", "delta"),
     "backend": ("auto", "torch", "numba", "triton"),
+    "schedule": tuple(SCHEDULES),
 }
 
 # The settings that may differ between the trials of a sweep, each with its check.
@@ -41,6 +50,8 @@ class Settings:
     goal: float | None = None
     goal_on: str = "loss"
     backend: str = "auto"
+    schedule: str = "constant"
+    patience: int | None = None  # Stop after this many epochs with no better validation score.
 
     def __post_init__(self) -> None:
         clean: dict[str, object] = {name: GRID[name](getattr(self, name)) for name in GRID}
@@ -51,11 +62,11 @@ class Settings:
             clean["batch_size"] = checks.whole("batch_size", self.batch_size, 1)
         if self.goal is not None:
             clean["goal"] = checks.number("goal", self.goal, least=0)
+        if self.patience is not None:
+            clean["patience"] = checks.whole("patience", self.patience, 1)
         vars(self).update(clean)
         for name, valid in CHOICES.items():
             checks.choice(name, getattr(self, name), valid)
-        if self.margin and self.rule != "margin":
-            raise ValueError(f"margin={self.margin:g} applies only to rule 'margin'")
         if self.method == "autograd" and self.backend in ("numba", "triton"):
             raise ValueError(
                 f"backend {self.backend!r} runs only the manual method; "

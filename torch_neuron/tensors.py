@@ -1,4 +1,4 @@
-"""Users' numbers and device names as torch's, and how much rounding each dtype brings."""
+"""Turns users' numbers and device names into NumPy's and torch's."""
 
 from typing import Any
 
@@ -10,9 +10,14 @@ from torch import Tensor
 Array = NDArray[Any]
 
 
-def tie_tolerance(dtype: torch.dtype) -> float:
-    """The share of a sum's size that rounding may account for. Float64 can afford more."""
-    return 256 * 2.0**-52 if dtype == torch.float64 else 8 * 2.0**-23
+def is_sparse(values: Any) -> bool:
+    """Whether `values` is a SciPy sparse matrix. Asking SciPy would mean importing it."""
+    return hasattr(values, "tocsr")
+
+
+def dtype_name(dtype: Any) -> str:
+    """'float32' for `torch.float32`."""
+    return str(dtype).removeprefix("torch.")
 
 
 def as_device(device: torch.device | str | None) -> torch.device | None:

@@ -1,9 +1,8 @@
-"""The independent witness: a loss, `backward()` and `torch.optim.SGD`.
+"""The independent witness: the rule's loss, `backward()` and `torch.optim.SGD`.
 
-Training here uses none of the hand-written slopes and δs, or agreement would prove nothing.
+Training here uses no hand-written slope, δ or update. If it did, agreement would prove nothing.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,100 +10,145 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from torch_neuron.activations import settle
-from torch_neuron.engines.contract import Job, Orders, Trace
-from torch_neuron.engines.reference import Weights
-from torch_neuron.engines.stepwise import TorchEngine, full_precision, join, split, tensor
+from torch_neuron import ties
+from torch_neuron.engines import reference
+from torch_neuron.engines.batches import tensor
+from torch_neuron.engines.contract import Epochs, Trace
+from torch_neuron.engines.manual import ManualEngine, Recorder, full_precision, orders_of, setup_for
+from torch_neuron.engines.metrics import EpochMetrics
+from torch_neuron.engines.reference import Batch, Setup
+from torch_neuron.layers import Layer, matrices
+from torch_neuron.neuron import with_gradient_of
 from torch_neuron.tensors import Array
 
-Loss = Callable[[Tensor, Tensor | None, Tensor | None], Tensor]
+
+def summed_loss(setup: Setup, tensors: list[Tensor], batch: Batch) -> tuple[Tensor, Tensor]:
+    """The loss summed over rows and outputs, and the last z. `tensors` is w, b, w, b, …."""
+    y = batch.x
+    for number, layer in enumerate(setup.layers):
+        x = y
+        w, b = tensors[2 * number], tensors[2 * number + 1]
+        z = functional.linear(x, w, b) if w.ndim == 2 else x @ w.mT + b[:, None]
+        if layer.threshold:
+            z = z - layer.threshold
+        if layer.activation.has_ties:
+            with torch.no_grad():
+                matrix = torch.cat([w, b[..., None]], -1)
+                on_paper = reference.resolve_ties(setup, number, matrix, x, z)
+            z = with_gradient_of(z, on_paper)
+        y = layer.activation.f(z if layer.gain == 1 else layer.gain * z)
+
+    t = reference.target(setup, batch.t, y.detach())
+    losses = setup.rule.loss_under(layer.activation)(t, y, z, layer.gain, setup.margin)
+    if batch.sample_weight is not None:
+        losses = losses * batch.sample_weight
+    return losses.sum(), z.detach()
 
 
-def loss_function(job: Job, band: Tensor) -> Loss:
-    """The batch's loss from (z, t, importance): summed over outputs, averaged over rows."""
-    activation, rule, gain = job.activation, job.rule.name, job.gain
-
-    def output(z: Tensor) -> Tensor:
-        if activation.has_ties:  # moves a tie to zero, where neither passes a gradient
-            z = settle(z, band)
-        return activation.f(z if gain == 1 else gain * z)
-
-    def each(z: Tensor, t: Tensor | None) -> Tensor:
-        if t is None:
-            return -output(z.detach()) * z
-        if rule == "delta":
-            return functional.mse_loss(output(z), t, reduction="none")
-        if rule == "logistic":
-            logits = z if gain == 1 else gain * z
-            return functional.binary_cross_entropy_with_logits(logits, t, reduction="none")
-        side = 2 * t - 1 if activation.name == "step" else t
-        if rule == "adaline":
-            return functional.mse_loss(z, side, reduction="none")
-        if rule == "hebb":
-            return -side * z
-        # At its corner a hinge has two slopes; the rules take the steep one on a counted mistake.
-        if rule == "margin":
-            shortfall = job.margin - side * z
-            return shortfall * (shortfall >= -band)
-        return -side * z * (output(z.detach()) != t)
-
-    # The lecture's error is half the square; a sign neuron's t − y is twice a step neuron's.
-    factor = {"delta": 0.5, "adaline": 0.5, "perceptron": activation.high - activation.low}
-
-    def loss(z: Tensor, t: Tensor | None, importance: Tensor | None) -> Tensor:
-        losses = each(z, t) if importance is None else each(z, t) * importance
-        scale = factor.get(rule, 1) / z.shape[0]
-        return losses.sum() if scale == 1 else losses.sum() * scale
-
-    return loss
+def unflatten(layers: tuple[Layer, ...], params: Tensor) -> list[Tensor]:
+    """Copies of each layer's w and b."""
+    tensors = []
+    for matrix in matrices(layers, params):
+        tensors.append(matrix[..., :-1].clone(memory_format=torch.contiguous_format))
+        tensors.append(matrix[..., -1].clone(memory_format=torch.contiguous_format))
+    return tensors
 
 
-class AutogradEngine(TorchEngine):
-    @full_precision
+@torch.no_grad()
+def flatten(tensors: list[Tensor]) -> Tensor:
+    pairs = zip(tensors[::2], tensors[1::2], strict=True)
+    return torch.cat([torch.cat([w, b[..., None]], -1).flatten(-2) for w, b in pairs], -1)
+
+
+class AutogradEngine(ManualEngine):
+    def train(self, trials: Array, params: Array, change: Array, epochs: Epochs) -> Trace:
+        job = self.job
+        hyperparameters = np.column_stack([job.lr, job.momentum, job.weight_decay])[trials]
+        # An optimizer has one lr, so only neighbours that differ in nothing else can share one.
+        edges = np.flatnonzero(np.diff(hyperparameters, axis=0).any(1)) + 1
+        traces = []
+        for group in np.split(np.arange(len(trials)), edges):
+            own = epochs._replace(order=epochs.order[group])
+            traces.append(self._train_alike(trials[group], params[group], change[group], own))
+        fields: list[Any] = list(zip(*traces, strict=True))
+        return Trace._make(None if parts[0] is None else np.hstack(parts) for parts in fields)
+
     @torch.inference_mode(False)
     @torch.enable_grad()
-    def advance(self, trials: Array, weights: Array, memory: Array, orders: Orders) -> Trace:
-        traces = [
-            self._advance_one(trials[i : i + 1], weights[i], memory[i], orders.rows[stream])
-            for i, stream in enumerate(orders.stream)
-        ]
-        w, buffer, totals, tallies = zip(*traces, strict=True)
-        total = np.concatenate(totals, 1) if self.job.average else None
-        return Trace(np.concatenate(w, 1), np.concatenate(buffer, 1), total, np.hstack(tallies))
+    def _train_alike(self, trials: Array, params: Array, change: Array, epochs: Epochs) -> Trace:
+        job = self.job
+        which = 0 if len(trials) == 1 else slice(None)
+        setup = setup_for(job, trials[which])
+        tensors = self._leaves(params[which])
+        optimizer = self._optimizer(tensors, int(trials[0]))
+        previous = tensor(job, change[which])
 
-    def _advance_one(self, trial: Array, weights: Array, memory: Array, rows: Array) -> Trace:
-        job, (index,) = self.job, trial
-        loss = loss_function(job, tensor(job, job.band[index]))
-        w, b = now = Weights(*(part.clone() for part in split(tensor(job, weights))))
-        buffers = Weights(*(part.clone() for part in split(tensor(job, memory))))
-        w.requires_grad_(job.learns_weight)
-        b.requires_grad_(job.learns_bias)
-        # Groups cost time, and only weight decay tells the weights from the bias.
-        decay = float(job.weight_decay[index])
-        groups: Any = [{"params": [w], "weight_decay": decay}, {"params": [b]}] if decay else [w, b]
-        optimizer = torch.optim.SGD(groups, float(job.lr[index]), float(job.momentum[index]))
-        for parameter, buffer in zip(now, buffers, strict=True):
-            optimizer.state[parameter]["momentum_buffer"] = buffer
+        recorder = Recorder(job, trials)
+        with full_precision(job.device):
+            for factor, order in zip(epochs.lr_factor.tolist(), orders_of(epochs), strict=True):
+                # SGD keeps −lr outside its momentum buffer, and the lecture keeps it inside.
+                lr = float(job.lr[trials[0]]) * factor
+                buffers = unflatten(job.layers, previous / -lr)
+                for leaf, buffer in zip(tensors, buffers, strict=True):
+                    optimizer.state[leaf]["momentum_buffer"] = buffer
+                for group in optimizer.param_groups:
+                    group["lr"] = lr
 
-        states, memories, totals, met = [], [], [], []
-        for batches in self.rows.epochs(rows):
-            total = Weights(*(torch.zeros_like(part, dtype=torch.float64) for part in now))
-            for x, t, importance in batches:
-                z = functional.linear(x, w, b)
-                if job.threshold:
-                    z = z - job.threshold
-                w.grad = b.grad = None
-                loss(z, t, importance).backward()  # type: ignore[no-untyped-call]
-                optimizer.step()
-                met.append(z.detach())
-                if job.average:
-                    total = Weights(total.w + w.detach(), total.b + b.detach())
-            states.append(Weights(w.detach().clone(), b.detach().clone()))
-            memories.append(Weights(buffers.w.clone(), buffers.b.clone()))
-            totals.append(total)
-        return Trace(
-            join(states)[:, None],
-            join(memories)[:, None],
-            join(totals)[:, None] if job.average else None,
-            self.tally_met(trial, torch.cat(met), rows),
-        )
+                metrics = EpochMetrics(setup, self.batches, order, len(trials))
+                for batch in self.batches.of_epoch(order):
+                    metrics.add(self._step(setup, optimizer, tensors, batch))
+                    if job.average:
+                        recorder.after_update(flatten(tensors))
+                previous = -lr * flatten(buffers)
+                recorder.after_epoch(flatten(tensors), previous, metrics.total)
+        return recorder.trace()
+
+    def _step(self, setup: Setup, optimizer: Any, tensors: list[Tensor], batch: Batch) -> Tensor:
+        """Make one update, and return the z that it started from."""
+        loss, z = summed_loss(setup, tensors, batch)
+        rows = z.shape[-2]
+        for leaf in tensors:
+            leaf.grad = None
+        (loss / rows if rows > 1 else loss).backward()  # type: ignore[no-untyped-call]
+        if setup.eps is None:
+            optimizer.step()
+            return z
+
+        before = flatten(tensors)
+        optimizer.step()
+        after = flatten(tensors)
+        cleared = ties.without_residue(after, after - before, setup.initial, setup.eps)
+        for number, matrix in enumerate(matrices(setup.layers, cleared)):
+            tensors[2 * number].data.copy_(matrix[..., :-1])
+            tensors[2 * number + 1].data.copy_(matrix[..., -1])
+        return z
+
+    @torch.inference_mode(False)
+    @torch.enable_grad()
+    def gradient(self, params: Array) -> tuple[float, Array]:
+        tensors = unflatten(self.job.layers, tensor(self.job, params))
+        for leaf in tensors:
+            leaf.requires_grad_()
+        loss, gradient = 0.0, np.zeros(len(params))
+        with full_precision(self.job.device):
+            for batch in self.batches.blocks():
+                part = summed_loss(self.scoring_setup, tensors, batch)[0]
+                slopes = torch.autograd.grad(part, tensors, materialize_grads=True)
+                gradient += flatten(list(slopes)).numpy(force=True)
+                loss += float(part.detach())
+        return loss, gradient
+
+    def _leaves(self, params: Array) -> list[Tensor]:
+        tensors = unflatten(self.job.layers, tensor(self.job, params))
+        for layer, w, b in zip(self.job.layers, tensors[::2], tensors[1::2], strict=True):
+            w.requires_grad_(layer.learns_weight)
+            b.requires_grad_(layer.learns_bias)
+        return tensors
+
+    def _optimizer(self, tensors: list[Tensor], trial: int) -> torch.optim.SGD:
+        weight_decay = float(self.job.weight_decay[trial])
+        groups: list[dict[str, Any]] = [{"params": tensors}]
+        if weight_decay:  # A second group costs time, so the biases get one only if they need it.
+            weights, biases = tensors[::2], tensors[1::2]
+            groups = [{"params": weights, "weight_decay": weight_decay}, {"params": biases}]
+        return torch.optim.SGD(groups, float(self.job.lr[trial]), float(self.job.momentum[trial]))

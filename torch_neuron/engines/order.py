@@ -1,8 +1,10 @@
 """The order of rows: a Fisher–Yates shuffle that depends on the seed and the epoch alone."""
 
+from typing import Any
+
 import numpy as np
 
-from torch_neuron.engines.contract import Job, Orders
+from torch_neuron.engines.contract import Job
 from torch_neuron.tensors import Array
 
 WORD = 0xFFFFFFFF
@@ -30,21 +32,17 @@ def shuffle(rows: Array, seeds: Array, first_epoch: int) -> None:
                 rows[s, e, j] = i
 
 
-def orders(job: Job, trials: Array, first_epoch: int, epochs: int, compiled: bool) -> Orders:
-    """The rows that `trials` meet in the epochs from `first_epoch`, counted from 0."""
+def row_orders(
+    job: Job, trials: Array, first_epoch: int, epochs: int, compiled_shuffle: Any = None
+) -> tuple[Array, Array]:
+    """The `rows` and `order` of `Epochs`, for the epochs from `first_epoch`, counted from 0."""
     n = job.data.rows
     if not job.shuffle:
         listed = np.broadcast_to(np.arange(n, dtype=np.int32), (1, epochs, n))
-        return Orders(listed, np.zeros(len(trials), np.int64))
-    seeds, stream = job.seed[trials], np.zeros(1, np.int64)
+        return listed, np.zeros(len(trials), np.int64)
+    seeds, order = job.seed[trials], np.zeros(1, np.int64)
     if len(trials) > 1:
-        seeds, stream = np.unique(seeds, return_inverse=True)
+        seeds, order = np.unique(seeds, return_inverse=True)
     rows = np.empty((len(seeds), epochs, n), np.int32)
-    # Interpreted, a row costs a microsecond: nothing beside a torch step for every few rows.
-    if compiled or (rows.size > 500 and (job.batch_size > 4 or job.device.type != "cpu")):
-        from torch_neuron.engines.cpu.build import compiled_shuffle
-
-        compiled_shuffle()(rows, seeds, first_epoch)
-    else:
-        shuffle(rows, seeds, first_epoch)
-    return Orders(rows, stream)
+    (compiled_shuffle or shuffle)(rows, seeds, first_epoch)
+    return rows, order

@@ -1,91 +1,181 @@
-"""The lecture's algorithm in plain torch: one update, in the lecture's own symbols."""
+"""The whole algorithm in plain torch, in the lecture's symbols. Every other engine must match it.
 
-from collections.abc import Callable
+    forward     net = w·x + b        z = net − threshold        y = f(gain·z)
+    backward    the last layer's δ comes from the rule, and a hidden δ = dy/dz · Σ δ·w
+    update      dw = lr·δ·x          change = dw + momentum·(previous change)        w = w + change
+
+Each value passes through `rounded`, which does nothing unless a worked solution wants to round as
+one does on paper. A tensor may have an extra first axis, for trials that are trained side by side.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
-from torch_neuron.activations import Activation, settle
-from torch_neuron.rules import Rule, bipolar
+from torch_neuron import ties
+from torch_neuron.layers import Layer, matrices
+from torch_neuron.rules import Rule
 
-
-class Lesson(NamedTuple):
-    """What stays the same from one update to the next. Tensors broadcast over trials."""
-
-    activation: Activation
-    rule: Rule
-    threshold: float
-    gain: float
-    margin: float
-    band: Tensor  # a |z| this small is a tie
-    lr: Tensor  # 0 for frozen weights
-    bias_lr: Tensor  # 0 for a frozen or absent bias
-    momentum: Tensor
-    weight_decay: Tensor
-
-
-class Weights(NamedTuple):
-    w: Tensor  # (..., out, in)
-    b: Tensor  # (..., 1, out)
-
-
-class Step(NamedTuple):
-    net: Tensor  # (..., rows, out), like z, y and delta
-    z: Tensor
-    y: Tensor
-    delta: Tensor
-    dw: Weights
-    change: Weights
-    after: Weights
+Rounding = Callable[[Tensor], Tensor]
 
 
 def exact(value: Tensor) -> Tensor:
     return value
 
 
-def aim(lesson: Lesson, t: Tensor | None, y: Tensor) -> Tensor:
-    """The target as the rule reads it."""
-    if t is None:
-        return y
-    return bipolar(t) if lesson.rule.on_z and lesson.activation.name == "step" else t
+class Setup(NamedTuple):
+    """What stays the same through a run. The tensors have an entry for each parameter."""
+
+    layers: Sequence[Layer]
+    rule: Rule
+    margin: float
+    lr: Tensor  # It is 0 for a frozen parameter.
+    momentum: Tensor
+    weight_decay: Tensor  # It is 0 for a bias.
+    initial: Tensor  # |w₀|, because rounding gathers at the size that a weight started from.
+    eps: Tensor | None  # The ε of `ties`, or 0 in a layer without ties. None if no layer has any.
 
 
-def respond(
-    lesson: Lesson, z: Tensor, t: Tensor | None, write: Callable[[Tensor], Tensor] = exact
-) -> tuple[Tensor, Tensor]:
-    """The output y and the δ that follow from z."""
-    activation, rule, _, gain, margin, band = lesson[:6]
-    y = write(activation.f(gain * (settle(z, band) if activation.has_ties else z)))
-    dy_dz = gain * activation.slope(y)
-    delta = rule.delta(aim(lesson, t, y), y, z, dy_dz, gain, margin + band)
-    return y, write(delta.expand_as(z))
+class Batch(NamedTuple):
+    x: Tensor  # (rows, inputs)
+    t: Tensor | None  # (rows, outputs)
+    sample_weight: Tensor | None = None  # (rows, 1)
+
+
+class Signals(NamedTuple):
+    """What goes into one layer and what comes out, with a row for each row of the batch."""
+
+    x: Tensor
+    net: Tensor
+    z: Tensor
+    y: Tensor
+
+
+class Step(NamedTuple):
+    """Everything that one update computed."""
+
+    signals: list[Signals]  # One for each layer, like `deltas`.
+    deltas: list[Tensor]
+    dw: Tensor  # One for each parameter, like `change` and the new `params`.
+    change: Tensor
+    params: Tensor
+
+
+def train(
+    setup: Setup,
+    epochs: Iterable[tuple[float, Iterable[Batch]]],
+    params: Tensor,
+    change: Tensor,
+    rounded: Rounding = exact,
+) -> Iterator[Step]:
+    """Train through `epochs`, each the schedule's factor on lr and its batches. Yield each step."""
+    for factor, batches in epochs:
+        lr = setup.lr * factor
+        for x, t, sample_weight in batches:
+            signals = forward(setup, params, x, rounded)
+            deltas = backward(setup, params, signals, t, rounded)
+            delta_x = mean_delta_x(signals, deltas, sample_weight)
+            dw, change, params = update(
+                params, change, delta_x, lr, setup.momentum, setup.weight_decay, rounded
+            )
+            if setup.eps is not None:
+                params = ties.without_residue(params, change, setup.initial, setup.eps)
+            yield Step(signals, deltas, dw, change, params)
+
+
+def forward(setup: Setup, params: Tensor, x: Tensor, rounded: Rounding = exact) -> list[Signals]:
+    """Pass x through the layers. The output of each is the input of the next."""
+    signals = []
+    for number, w in enumerate(matrices(setup.layers, params)):
+        layer = setup.layers[number]
+        net = rounded(weighted_sum(x, w))
+        z = rounded(net - layer.threshold)
+        if layer.activation.has_ties:
+            z = resolve_ties(setup, number, w, x, z)
+        y = rounded(layer.activation.f(layer.gain * z))
+        signals.append(Signals(x, net, z, y))
+        x = y
+    return signals
+
+
+def backward(
+    setup: Setup,
+    params: Tensor,
+    signals: list[Signals],
+    t: Tensor | None,
+    rounded: Rounding = exact,
+) -> list[Tensor]:
+    """Find the δ of each layer, from the last to the first, with the weights before the update."""
+    weights = matrices(setup.layers, params)
+    delta = rounded(output_delta(setup, signals[-1].z, signals[-1].y, t))
+    deltas = [delta]
+    for number in reversed(range(len(setup.layers) - 1)):
+        layer = setup.layers[number]
+        w_above = weights[number + 1][..., :-1]
+        dy_dz = layer.gain * layer.activation.slope(signals[number].y)
+        delta = rounded(dy_dz * (delta @ w_above))
+        deltas.insert(0, delta)
+    return deltas
 
 
 def update(
-    lesson: Lesson,
-    x: Tensor,
-    t: Tensor | None,
-    weights: Weights,
-    previous: Weights,
-    importance: Tensor | None = None,
-    write: Callable[[Tensor], Tensor] = exact,
-) -> Step:
-    """One update from a batch x (..., rows, in) with targets t (..., rows, out).
+    w: Tensor,
+    previous: Tensor,
+    delta_x: Tensor,
+    lr: Tensor,
+    momentum: Tensor,
+    weight_decay: Tensor,
+    rounded: Rounding,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The lecture's update: dw, the change and the new w. The compiled engines run it too."""
+    dw = rounded(lr * (delta_x - weight_decay * w))
+    change = rounded(dw + momentum * previous)
+    return dw, change, rounded(w + change)
 
-    `previous` is the previous change and `importance` weighs the rows. Each value passes through
-    `write` before it is used, which lets a worked solution round as one does on paper.
-    """
-    lr, bias_lr, momentum, weight_decay = lesson[6:]
-    w, b = weights
 
-    net = write(x @ w.mT + b)
-    z = write(net - lesson.threshold)
-    y, delta = respond(lesson, z, t, write)
+def weighted_sum(x: Tensor, w: Tensor) -> Tensor:
+    """w·x + b, where b is the last column of w."""
+    return x @ w[..., :-1].mT + w[..., None, :, -1]
 
-    share = (delta if importance is None else delta * importance) / x.shape[-2]
-    dw = write(lr * (share.mT @ x - weight_decay * w))
-    db = write(bias_lr * share.sum(-2, keepdim=True))
 
-    change = Weights(write(dw + momentum * previous.w), write(db + momentum * previous.b))
-    after = Weights(write(w + change.w), write(b + change.b))
-    return Step(net, z, y, delta, Weights(dw, db), change, after)
+def output_delta(setup: Setup, z: Tensor, y: Tensor, t: Tensor | None) -> Tensor:
+    """The δ of the last layer, by the rule."""
+    layer = setup.layers[-1]
+    dy_dz = layer.gain * layer.activation.slope(y)
+    delta = setup.rule.delta(target(setup, t, y), y, z, dy_dz, layer.gain, setup.margin)
+    return delta.expand_as(z)
+
+
+def target(setup: Setup, t: Tensor | None, y: Tensor) -> Tensor:
+    """The target as the rule reads it. Without one, Hebb's rule strengthens the output itself."""
+    if t is None:
+        return y
+    if setup.rule.is_bipolar(setup.layers[-1].activation):
+        return 2 * t - 1
+    return t
+
+
+def mean_delta_x(
+    signals: list[Signals], deltas: list[Tensor], sample_weight: Tensor | None
+) -> Tensor:
+    """δ·x for every parameter, averaged over the batch. The input of a bias is 1."""
+    parts = []
+    for signal, delta in zip(signals, deltas, strict=True):
+        if sample_weight is not None:
+            delta = delta * sample_weight
+        for_weights = delta.mT @ signal.x
+        for_bias = delta.mT.sum(-1, keepdim=True)
+        parts.append(torch.cat([for_weights, for_bias], -1).flatten(-2))
+    rows = deltas[0].shape[-2]
+    return torch.cat(parts, -1) / rows
+
+
+def resolve_ties(setup: Setup, number: int, w: Tensor, x: Tensor, z: Tensor) -> Tensor:
+    """The z of layer `number`, with what is a tie on paper made exactly one. See `ties`."""
+    layer = setup.layers[number]
+    initial = matrices(setup.layers, setup.initial)[number]
+    size = weighted_sum(x.abs(), w.abs() + initial) + abs(layer.threshold)
+    is_last = number == len(setup.layers) - 1
+    return ties.resolve(z, size, layer.activation, setup.margin if is_last else 0.0)

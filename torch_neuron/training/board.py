@@ -6,6 +6,8 @@ written as it comes, which is several times cheaper and leaves nothing running.
 
 import itertools
 import time
+import warnings
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from os import PathLike
 from pathlib import Path
@@ -17,6 +19,7 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 
+from torch_neuron.layers import Layer, matrices
 from torch_neuron.tensors import Array
 from torch_neuron.training.run import Run
 
@@ -58,13 +61,15 @@ def _tag(column: str) -> str:
 
 
 class Board:
-    def __init__(self, parent: str | PathLike[str], label: str, first: int) -> None:
+    def __init__(
+        self, parent: str | PathLike[str], label: str, first: int, layers: Sequence[Layer]
+    ) -> None:
+        self.layers = layers
+        self.failed = False
         self.folder = new_folder(parent, label)
         self.file = (self.folder / f"events.out.tfevents.{int(time.time())}").open("xb")
         self.writer = RecordWriter(self.file)
-        self.writer.write(
-            Event(wall_time=time.time(), file_version="brain.Event:2").SerializeToString()
-        )
+        self._write_event(Event(wall_time=time.time(), file_version="brain.Event:2"))
         self.first, self.flushed = first, time.time()
         # Epochs wait here until it is known whether the run is short: (time, row, weights or None).
         self.waiting: list[tuple[float, Any, Array | None]] = []
@@ -74,17 +79,30 @@ class Board:
         return self
 
     def __exit__(self, *_: object) -> None:
-        with self.file:
-            self._flush()
+        self._flush()
+        self._attempt(self.file.close)
 
-    def add(self, rows: Array, weights: Array) -> None:
-        """Take some epochs' history, and the weights after each."""
+    def _attempt(self, action: Callable[[], object]) -> None:
+        """A full disk ends the log, but it must not end the run."""
+        try:
+            action()
+        except OSError as error:
+            if not self.failed:
+                warnings.warn(f"the log in {self.folder} ends early: {error}", stacklevel=1)
+            self.failed = True
+
+    def _write_event(self, event: Any) -> None:
+        if not self.failed:
+            self._attempt(lambda: self.writer.write(event.SerializeToString()))
+
+    def add(self, rows: Array, params: Array) -> None:
+        """Take some epochs' history, and the parameters after each."""
         now, count = time.time(), rows["epoch"] - self.first
-        many = not any(name.startswith("w1") for name in rows.dtype.names or ())
+        many = not any(name.startswith(("w1", "h1_")) for name in rows.dtype.names or ())
         drawn = spaced(count, HISTOGRAMS_A_DOUBLING) & many
         for i in np.flatnonzero((count <= SHORT_RUN) | spaced(count, POINTS_A_DOUBLING)):
-            self.waiting.append((now, rows[i], weights[i, :, :-1].copy() if drawn[i] else None))
-        self.latest = now, rows[-1], weights[-1, :, :-1] if many else None
+            self.waiting.append((now, rows[i], params[i].copy() if drawn[i] else None))
+        self.latest = now, rows[-1], params[-1] if many else None
         if now - self.flushed > FLUSH_SECONDS:
             self._flush()
 
@@ -98,7 +116,7 @@ class Board:
             for when, row, weights in [*itertools.compress(waiting, wanted), latest]:
                 epoch, *values = row.item()
                 self._write(when, epoch, dict(zip(tags, values, strict=True)), weights)
-        self.file.flush()
+        self._attempt(self.file.flush)
         self.flushed = time.time()
 
     def _write(
@@ -108,8 +126,11 @@ class Board:
         for tag, value in scalars.items():
             event.summary.value.add(tag=tag, simple_value=value)
         if weights is not None:
-            _histogram(event.summary.value.add(tag="weights").histo, weights.astype(float).ravel())
-        self.writer.write(event.SerializeToString())
+            for number, matrix in enumerate(matrices(self.layers, weights), 1):
+                tag = "weights" if number == len(self.layers) else f"weights/h{number}"
+                values = matrix[:, :-1].astype(float).ravel()
+                _histogram(event.summary.value.add(tag=tag).histo, values)
+        self._write_event(event)
 
     def finish(self, run: Run) -> None:
         """The figures of the weights returned, and the settings for the HParams tab."""
@@ -124,12 +145,12 @@ class Board:
         shown = ("loss", "accuracy", "val_loss", "val_accuracy")
         results = {f"final/{name}": final[name] for name in shown if name in final}
         self._write(time.time(), run.epochs, results | {"final/epochs": run.epochs})
-        facts = asdict(run.settings) | run.form | {"backend": run.backend, "stop": run.stop}
+        facts = asdict(run.settings) | run.layers[-1] | {"backend": run.backend, "stop": run.stop}
         facts["batch_size"] = facts["batch_size"] or 0  # a column must keep one type: 0 is all rows
         summary: Summary = hparams_pb(
             {k: v for k, v in facts.items() if v is not None}, self.folder.name
         )
-        self.writer.write(Event(wall_time=time.time(), summary=summary).SerializeToString())
+        self._write_event(Event(wall_time=time.time(), summary=summary))
 
 
 def _histogram(proto: Any, values: Array) -> None:

@@ -1,53 +1,76 @@
-"""`compare` trains by both methods from one start and finds where, if anywhere, they part."""
+"""`compare` trains by both methods and finds where, if anywhere, they part.
+
+Some runs amplify rounding, so that two right methods drift apart. So the methods are judged one
+update at a time, each made from the same weights and the same previous change.
+"""
 
 import copy
+from collections.abc import Iterator
 from dataclasses import dataclass
 from os import PathLike
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from torch_neuron import checks
-from torch_neuron.engines.contract import Orders
-from torch_neuron.engines.order import orders
-from torch_neuron.neuron import Neuron
+from torch_neuron.engines.autograd import AutogradEngine
+from torch_neuron.engines.contract import Epochs, Job
+from torch_neuron.network import Model, params_of
 from torch_neuron.settings import Settings
 from torch_neuron.tensors import Array
-from torch_neuron.training.fit import ONLY, begin, train
-from torch_neuron.training.plan import Problem, pose, weights_of
+from torch_neuron.training.fit import ONE_TRIAL, start_training, train
+from torch_neuron.training.loop import Training
+from torch_neuron.training.problem import Problem, check_problem
 from torch_neuron.training.run import Run
-from torch_neuron.training.state import kept
+from torch_neuron.training.state import State
 
-TOLERANCE = {torch.float64: 1e-9, torch.float32: 1e-3}  # as a share of the largest weight
+TOLERANCE = {torch.float64: 1e-9, torch.float32: 1e-5}  # As a share of the largest weight.
+MOST_VALUES = 1 << 20  # The parameters or inputs of the updates that are judged together.
 
 
 @dataclass(frozen=True, repr=False)
 class Comparison:
     agree: bool
-    max_difference: float  # between any weight under the two methods, after any epoch
+    max_difference: float  # Between the methods' weights, after any one update from the same state.
     tolerance: float
-    parted_at: tuple[int, int] | None  # the first epoch, and the update within it, both from 1
+    parted_at: tuple[int, int] | None  # The first epoch, and the update within it, both from 1.
+    drift: float  # Between the weights of the two free runs below, after any epoch.
     manual: Run
     autograd: Run
 
     def __repr__(self) -> str:
-        gap = (
-            f"the largest difference is {self.max_difference:.3g} (tolerance {self.tolerance:.3g})"
-        )
-        if self.agree:
-            return f"Manual and autograd agree over {self.manual.epochs:,} epoch(s): {gap}."
+        gap = f"the largest difference is {self.max_difference:.3g}"
+        gap += f" (tolerance {self.tolerance:.3g})"
         if self.parted_at is not None:
             epoch, update = self.parted_at
             return f"Manual and autograd part at update {update} of epoch {epoch}: {gap}."
-        ends = (
-            f"{r.settings.method} {r.stop} after {r.epochs:,}" for r in (self.manual, self.autograd)
-        )
-        return f"Manual and autograd end differently ({', '.join(ends)}): {gap}."
+        text = f"Manual and autograd agree over {self.manual.epochs:,} epoch(s): {gap}."
+        if self.drift > self.tolerance:
+            text += (
+                " That is for each update from the same state. Left to run freely they drift "
+                f"{self.drift:.3g} apart, because rounding errors add up and grow in this run."
+            )
+        if (self.manual.stop, self.manual.epochs) != (self.autograd.stop, self.autograd.epochs):
+            text += (
+                f" The free runs end differently: {self.manual.stop} after "
+                f"{self.manual.epochs:,} and {self.autograd.stop} after {self.autograd.epochs:,}."
+            )
+        return text
+
+
+class Updates(NamedTuple):
+    """Consecutive updates of one batch size and lr, with an entry for each."""
+
+    numbers: Array  # (updates, 2): the epoch and the update within it, both from 1.
+    rows: Array  # (updates, batch size)
+    lr_factor: float
+    params: Array  # (updates + 1, n): before the first update and after each, like `change`.
+    change: Array
 
 
 def compare(
-    neuron: Neuron,
+    neuron: Model,
     inputs: Any,
     targets: Any = None,
     *,
@@ -58,11 +81,12 @@ def compare(
     progress: bool = True,
     **settings: Any,
 ) -> Comparison:
-    """Train two copies of `neuron`, by hand and by autograd, with the settings of `fit`.
+    """Train two copies of a neuron or network, by hand and by autograd, with the settings of `fit`.
 
-    They agree if they stop alike and no weight ever differs by more than `tolerance`, by default
-    1e-9 (float64) or 1e-3 (float32) of the largest weight. The neuron itself is left as it is.
+    They agree if each update, made by both from the same state, gives the same weights to within
+    `tolerance`. By default that is what rounding allows. The model itself is left as it is.
 
+    >>> from torch_neuron import Neuron
     >>> compare(Neuron.from_weights([0.4, -0.1]), [[1, 1]], [1], lr=0.45, momentum=0.9).agree
     True
     """
@@ -70,52 +94,83 @@ def compare(
         raise ValueError("compare runs both methods, so it takes no method")
     if tolerance is not None:
         tolerance = checks.number("tolerance", tolerance, least=0)
-    manual = pose(
-        neuron, inputs, targets, Settings().changed(**settings), validation, sample_weight
-    )
-    autograd = manual._replace(settings=manual.settings.changed(method="autograd", backend="torch"))
+    chosen = Settings().changed(**settings)
+    problem = check_problem(neuron, inputs, targets, chosen, validation, sample_weight)
 
-    def follow(problem: Problem) -> tuple[Run, Array]:
-        path = [weights_of(neuron)[None]]
-        own = problem._replace(neuron=copy.deepcopy(neuron))
-        run = train(own, None, log_dir, progress, lambda _, weights: path.append(weights))
+    def run_freely(**changes: str) -> tuple[Run, Array]:
+        path = [params_of(neuron)[None]]
+        own = Problem(copy.deepcopy(neuron), *problem[1:3], problem.settings.changed(**changes))
+        run = train(own, None, log_dir, progress, lambda _, params: path.append(params))
         return run, np.concatenate(path)
 
-    (by_hand, a), (by_autograd, b) = follow(manual), follow(autograd)
+    manual, manual_path = run_freely()
+    autograd, autograd_path = run_freely(method="autograd", backend="torch")
+    shared = min(len(manual_path), len(autograd_path))
+    drift = float(np.abs(manual_path[:shared] - autograd_path[:shared]).max())
+
+    training, state = start_training(problem)
     if tolerance is None:
-        tolerance = TOLERANCE[neuron.weight.dtype] * float(np.abs(a).max())
-    gaps = np.abs(a[: len(b)] - b[: len(a)]).max((1, 2))
-    largest = float(max(gaps.max(), np.abs(kept(by_hand.state) - kept(by_autograd.state)).max()))
-    parted = None
-    if (gaps > tolerance).any():
-        epoch = int((gaps > tolerance).argmax())
-        within = np.abs(updates_of(manual, epoch) - updates_of(autograd, epoch)).max((1, 2))
-        parted = (
-            epoch,
-            int((within > tolerance).argmax() if within.max() > tolerance else len(within) - 1) + 1,
-        )
-    alike = (by_hand.stop, by_hand.epochs) == (by_autograd.stop, by_autograd.epochs)
-    return Comparison(
-        alike and largest <= tolerance, largest, tolerance, parted, by_hand, by_autograd
-    )
+        tolerance = _relative_tolerance(training.job) * float(np.abs(manual_path).max())
+    witness = AutogradEngine(training.job)
+    largest, parted_at = 0.0, None
+    # If the manual run diverged in its first epoch and autograd's did not, that epoch shows why.
+    for updates in each_update(training, state, manual.epochs or min(autograd.epochs, 1)):
+        gaps = _differences(witness, updates)
+        largest = max(largest, float(gaps.max()))
+        if parted_at is None and (gaps > tolerance).any():
+            epoch, update = updates.numbers[(gaps > tolerance).argmax()].tolist()
+            parted_at = epoch, update
+    return Comparison(parted_at is None, largest, tolerance, parted_at, drift, manual, autograd)
 
 
-def updates_of(problem: Problem, epoch: int) -> Array:
-    """The weights after each update of one epoch, counted from 1: (updates, out, in + 1)."""
-    earlier = problem.settings.changed(epochs=epoch - 1)
-    state = train(problem._replace(neuron=copy.deepcopy(problem.neuron), settings=earlier)).state
-    training = begin(problem)[0]
-    job, engine = training.job, training.engines.at(epoch - 1)
-    (rows, stream), weights, memory, path = (
-        orders(job, ONLY, epoch - 1, 1, False),
-        state.weights,
-        state.memory,
-        [],
-    )
-    for at in range(0, job.data.rows, job.batch_size):  # each batch is given as an epoch
-        trace = engine.advance(
-            ONLY, weights, memory, Orders(rows[..., at : at + job.batch_size], stream)
-        )
-        weights, memory = trace.weights[0], trace.memory[0]
-        path.append(weights[0])
-    return np.stack(path)
+def _relative_tolerance(job: Job) -> float:
+    """Rounding in z comes back in dw multiplied by about lr·‖x‖², which may be large."""
+    weight = 1 if job.data.sample_weight is None else float(job.data.sample_weight.max())
+    amplification = float(job.lr[0]) * job.last.gain**2 * (job.data.radius**2 + 1) * weight
+    return max(TOLERANCE[job.dtype], torch.finfo(job.dtype).eps * amplification)
+
+
+def _differences(witness: AutogradEngine, updates: Updates) -> Array:
+    """How far autograd's result is from each of these updates. It makes them side by side."""
+    count = len(updates.rows)
+    epochs = Epochs(updates.rows[:, None], np.arange(count), np.array([updates.lr_factor]))
+    trials = np.zeros(count, np.int64)
+    trace = witness.train(trials, updates.params[:-1], updates.change[:-1], epochs)
+    with np.errstate(all="ignore"):
+        gaps = np.abs(trace.params[0] - updates.params[1:]).max(1)
+    return np.asarray(np.nan_to_num(gaps, nan=np.inf))
+
+
+def each_update(training: Training, state: State, epochs: int) -> Iterator[Updates]:
+    """Train for `epochs` epochs, and yield the state after every update."""
+    job = training.job
+    params, change = state.params, state.change
+    for epoch, numbers, rows in _batches(training, epochs):
+        # An engine returns the state after each epoch, so each batch is presented as an epoch.
+        lr_factor = float(training.lr_factors(epoch, 1)[0])
+        presented = Epochs(rows[None], ONE_TRIAL, np.full(len(rows), lr_factor))
+        trace = training.engines.at(epoch).train(ONE_TRIAL, params, change, presented)
+        path = np.concatenate([params, trace.params.reshape(-1, job.size)])
+        changes = np.concatenate([change, trace.change.reshape(-1, job.size)])
+        yield Updates(numbers, rows, lr_factor, path, changes)
+        params, change = path[-1:], changes[-1:]
+
+
+def _batches(training: Training, epochs: int) -> Iterator[tuple[int, Array, Array]]:
+    """Groups of equal batches: the epoch from 0 where each starts, its numbers and its rows."""
+    job, engines = training.job, training.engines
+    size, whole = job.batch_size, job.data.rows // job.batch_size
+    most = max(1, MOST_VALUES // max(job.size, size * job.layers[0].inputs))
+    alike = whole == job.batches and training.settings.schedule == "constant"
+    epoch = 0
+    while epoch < epochs:
+        end = min(epochs, engines.torch_epochs) if epoch < engines.torch_epochs else epochs
+        count = max(1, min(end - epoch, most // whole)) if alike else 1
+        order = engines.row_orders(ONE_TRIAL, epoch, count)[0][0]
+        rows = order[:, : whole * size].reshape(-1, size)
+        numbers = np.column_stack(np.divmod(np.arange(len(rows)), whole)) + np.array([epoch + 1, 1])
+        for start in range(0, len(rows), most):
+            yield epoch, numbers[start : start + most], rows[start : start + most]
+        if whole < job.batches:  # The epoch ends with a smaller batch.
+            yield epoch, np.array([[epoch + 1, whole + 1]]), order[:, whole * size :]
+        epoch += count

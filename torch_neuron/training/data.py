@@ -1,142 +1,64 @@
-"""Checks the user's inputs and targets against a neuron, and copies as little as it can."""
+"""Checks the user's rows against a model, and puts them into the form that engines take."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 
+from torch_neuron.activations import ACTIVATIONS, Activation
 from torch_neuron.engines.contract import Data
+from torch_neuron.network import Model, neurons_of
 from torch_neuron.neuron import Neuron
 from torch_neuron.tensors import Array, as_array
+from torch_neuron.training.inputs import checked_inputs, in_words, largest_norm
 
-MOST_ROWS = 2**31 - 1  # row numbers are int32
-BLOCK = 1 << 18  # cells checked at a time
+
+class Targets(NamedTuple):
+    """The fields of `Data` that describe its targets."""
+
+    values: Array | None
+    classes: bool = False
+    cutoff: float | None = None
 
 
 def prepare(
-    neuron: Neuron, inputs: Any, targets: Any, sample_weight: Any = None, role: str = ""
+    model: Model, inputs: Any, targets: Any, sample_weight: Any = None, training: Data | None = None
 ) -> Data:
-    """The data as engines take it, or a `ValueError` that names what is wrong. `role` opens it."""
-    real = np.float64 if neuron.weight.dtype == torch.float64 else np.float32
-    x = _inputs(neuron, inputs, real, f"{role}inputs")
-    radius = _radius(x, real, f"{role}inputs")
-    usual = _usual_radius(x, radius) if neuron.formulas.has_ties else radius
-    device = neuron.weight.device
-    if device.type != "cpu" and isinstance(x, np.ndarray):
-        x = torch.from_dlpack(x).to(device, neuron.weight.dtype).contiguous()  # type: ignore[attr-defined]
-    importance = None if sample_weight is None else _importance(sample_weight, x.shape[0], real)
-    if targets is None:
-        return Data(x, None, importance, False, None, radius, usual)
-    t, classes, middle = _targets(neuron, targets, x.shape[0], real, f"{role}targets")
-    return Data(x, t, importance, classes, middle, radius, usual)
+    """The checked data, or a `ValueError` that names what is wrong.
 
+    For validation rows, `training` is the data that they go with.
+    """
+    neurons = neurons_of(model)
+    weight = neurons[0].weight
+    real = np.float64 if weight.dtype == torch.float64 else np.float32
+    role = "" if training is None else "validation "
 
-def _inputs(neuron: Neuron, x: Any, real: Any, name: str) -> Any:
-    if hasattr(x, "tocsr"):
-        x = x.tocsr().astype(real, copy=False)
-        _check_positions(x, name)
-    elif isinstance(x, Tensor) and x.device.type != "cpu" and x.device == neuron.weight.device:
-        x = x.detach().to(neuron.weight.dtype).contiguous()
-    else:
-        mapped, x = isinstance(x, np.memmap), as_array(name, x)
-        # The loops convert as they read, so floats and memory maps are used where they lie.
-        readable = x.dtype.isnative and x.dtype.char not in "eg" and min(x.strides, default=0) >= 0
-        readable = readable and x.flags.aligned and not any(s % x.itemsize for s in x.strides)
-        if not (readable and (mapped or (x.dtype.kind == "f" and x.flags.c_contiguous))):
-            with np.errstate(over="ignore"):
-                x = np.asarray(x, real, order="C")
-    if x.ndim and not x.shape[0]:
-        raise ValueError(f"{name} has no rows")
-    if x.ndim == 1 and neuron.in_features == 1:
-        x = x.reshape(-1, 1)
-    if x.ndim != 2 or x.shape[1] != neuron.in_features:
-        raise ValueError(
-            f"{name} has shape {tuple(x.shape)}, but a neuron with {neuron.in_features} input(s) "
-            f"needs (rows, {neuron.in_features})"
-        )
-    if x.shape[0] > MOST_ROWS:
-        raise ValueError(f"{name} has {x.shape[0]:,} rows; the limit is {MOST_ROWS:,}")
-    return x
+    x = checked_inputs(neurons[0], inputs, real, f"{role}inputs")
+    radius = largest_norm(x, real, f"{role}inputs")
+    if weight.device.type != "cpu" and isinstance(x, np.ndarray):
+        with torch.inference_mode(False):  # Autograd must be able to use the copy.
+            x = torch.from_dlpack(x).to(weight.dtype).to(weight.device).contiguous()  # type: ignore[attr-defined]
 
-
-def _check_positions(x: Any, name: str) -> None:
-    """SciPy does not check these, and the compiled loops would read and write wherever they say."""
-    columns = x.indices[: x.indptr[-1]]
-    if len(columns) and columns.view(f"u{columns.itemsize}").max() >= x.shape[-1]:
-        raise ValueError(
-            f"{name} has a sparse entry outside its {x.shape[-1]} column(s); indices count from 0"
-        )
-    if (np.diff(x.indptr) < 0).any():
-        raise ValueError(f"{name} is a broken sparse matrix: its indptr decreases")
-
-
-def sample_of(x: Any) -> Any:
-    """A few hundred evenly spaced rows, on the host."""
-    rows = x[:: -(-x.shape[0] // 251)]
-    return rows if hasattr(rows, "indptr") else as_array("inputs", rows)
-
-
-def _squares(rows: Any) -> Array:
-    sparse = hasattr(rows, "indptr")
-    return np.ravel(rows.multiply(rows).sum(1) if sparse else np.vecdot(rows, rows))
-
-
-def _usual_radius(x: Any, radius: float) -> float:
-    """The radius, but at most 16 times the lower quartile of the rows that are not zero."""
-    squares = _squares(sample_of(x).astype(float))
-    squares = np.sort(squares[squares > 0])
-    return min(radius, 16 * math.sqrt(squares[len(squares) // 4])) if len(squares) else radius
-
-
-def _radius(x: Any, real: Any, name: str) -> float:
-    """The largest ‖x‖. The same pass finds any cell that is NaN or infinite."""
-    radius = math.nan
-    if isinstance(x, Tensor):
-        radius = float(torch.linalg.vector_norm(x, dim=1).max())
-    elif x.size > BLOCK:
-        from torch_neuron.engines.cpu.scoring import largest_norm
-
-        radius = largest_norm(x, real)
-    return radius if math.isfinite(radius) else _careful_radius(x, real, name)
-
-
-def _careful_radius(x: Any, real: Any, name: str) -> float:
-    most, sparse = 0.0, hasattr(x, "indptr")
-    size = max(1, BLOCK * x.shape[0] // max(1, x.nnz if sparse else x.shape[0] * x.shape[1]))
-    for at in range(0, x.shape[0], size):
-        block: Any = x[at : at + size] if sparse else as_array(name, x[at : at + size])
-        with np.errstate(over="ignore", invalid="ignore"):
-            squares = _squares(block.astype(real, copy=False))
-        if not math.isfinite(top := float(squares.max())):
-            row = at + int(np.isfinite(squares).argmin())
-            cells = x[[row]].toarray()[0] if sparse else as_array(name, x[row])
-            column = int(np.abs(cells).argmax())  # the first NaN, if there is one
-            place = f"row {row}, column {column} (counting from 0)"
-            if np.isfinite(cells[column]):
-                raise ValueError(
-                    f"{name} has {cells[column]:g} in {place}, whose square is too large for "
-                    f"{np.dtype(real)}; scale the inputs"
-                )
-            raise ValueError(f"{name} has {_word(cells[column])} in {place}")
-        most = max(most, top)
-    return math.sqrt(most)
-
-
-def _word(value: float) -> str:
-    return (
-        "NaN" if math.isnan(value) else "an infinite value" if math.isinf(value) else f"{value:g}"
-    )
+    rows = x.shape[0]
+    if sample_weight is not None:
+        sample_weight = _checked_weights(sample_weight, rows, real)
+    t = Targets(None)
+    if targets is not None:
+        may_be_classes = training is None or training.classes
+        t = _checked_targets(neurons[-1], targets, rows, real, f"{role}targets", may_be_classes)
+    return Data(x, t.values, sample_weight, t.classes, t.cutoff, radius)
 
 
 def _refuse(name: str, values: Array, bad: Array, reason: str = "") -> None:
+    """Name the first of `values` that is `bad`, if there is one."""
     if bad.any():
         at = np.unravel_index(bad.argmax(), bad.shape)
-        raise ValueError(f"{name} has {_word(values[at])} in row {at[0]} (counting from 0){reason}")
+        value = in_words(values[at])
+        raise ValueError(f"{name} has {value} in row {at[0]} (counting from 0){reason}")
 
 
-def _importance(values: Any, rows: int, real: Any) -> Array:
+def _checked_weights(values: Any, rows: int, real: Any) -> Array:
     weights = np.array(as_array("sample_weight", values), real)
     if weights.shape != (rows,):
         raise ValueError(f"sample_weight has shape {weights.shape}, but there are {rows} row(s)")
@@ -147,11 +69,11 @@ def _importance(values: Any, rows: int, real: Any) -> Array:
     return weights
 
 
-def _targets(
-    neuron: Neuron, values: Any, rows: int, real: Any, name: str
-) -> tuple[Array, bool, float | None]:
-    """The (rows, out) targets, whether they came as class indices, and what divides off from on."""
-    t, activation, outputs = as_array(name, values), neuron.formulas, neuron.out_features
+def _checked_targets(
+    last: Neuron, values: Any, rows: int, real: Any, name: str, may_be_classes: bool
+) -> Targets:
+    t = as_array(name, values)
+    activation, outputs = last.formulas, last.out_features
     if t.shape not in ((rows,), (rows, outputs)):
         raise ValueError(
             f"{name} has shape {t.shape}, but {rows} row(s) of inputs and {outputs} output(s) "
@@ -160,28 +82,58 @@ def _targets(
     least, most = float(t.min()), float(t.max())
     if not (math.isfinite(least) and math.isfinite(most)):
         _refuse(name, t, ~np.isfinite(t))
-    off = -1.0 if activation.low == -1 else 0.0
-
     if t.ndim == 1 and outputs > 1:
-        reason = (
-            f"; one target a row for {outputs} outputs must be a class index, 0 to {outputs - 1}"
-        )
-        _refuse(name, t, (t < 0) | (t >= outputs) | (t != np.floor(t)), reason)
-        spread = np.full((rows, outputs), off, real)
-        spread[np.arange(rows), t.astype(np.int64)] = 1
-        return spread, True, (off + 1) / 2
+        reason = f"; one target a row for {outputs} outputs must be a class index, 0 to "
+        _refuse(name, t, (t < 0) | (t >= outputs) | (t % 1 != 0), f"{reason}{outputs - 1}")
+        return _classes(t, activation, real)
 
-    low, high = activation.low, activation.high
-    if activation.hard or least < low or most > high:
-        bad = (t != low) & (t != high) if activation.hard else (t < low) | (t > high)
-        outputs_are = f"{low:g} or {high:g}" if activation.hard else f"from {low:g} to {high:g}"
-        other = {"step": "sign", "sign": "step", "sigmoid": "tanh"}.get(activation.name, "identity")
-        reason = f", but a {activation.name} neuron outputs {outputs_are}"
-        _refuse(name, t, bad, f"{reason}; recode the targets or try activation {other!r}")
-    if max(most, -least) > (limit := math.sqrt(np.finfo(real).max)):
+    # A linear output has no range of its own, so its targets say whether off is 0 or −1.
+    off = -1.0 if activation.linear and least == -1 else activation.off
+    on_or_off = least in (off, 1) and most in (off, 1) and bool(((t == off) | (t == 1)).all())
+    if not on_or_off:
+        _check_range(activation, t, least, most, real, name)
+    if activation.joint:
+        sums = t.sum(1, dtype=float)
+        reason = f" as the sum of its values, but the outputs of {activation.name} sum to 1"
+        _refuse(name, sums, np.abs(sums - 1) > 1e-5, reason)
+    if on_or_off and outputs > 1 and may_be_classes and off == activation.off:
+        is_on = t == 1
+        if (is_on.sum(1) == 1).all():  # One-hot targets are class indices, written out.
+            return _classes(is_on.argmax(1), activation, real)
+
+    dense = np.ascontiguousarray(t, real).ravel().reshape(rows, outputs)
+    # A constant target of 0 or 1 does not make a classifier of a neuron that can output anything.
+    classifies = on_or_off and (math.isfinite(activation.high) or least < most)
+    return Targets(dense, cutoff=(off + 1) / 2 if classifies else None)
+
+
+def _classes(indices: Array, activation: Activation, real: Any) -> Targets:
+    column = np.array(indices, real).reshape(-1, 1)
+    return Targets(column, classes=True, cutoff=(activation.off + 1) / 2)
+
+
+def _check_range(
+    activation: Activation, t: Array, least: float, most: float, real: Any, name: str
+) -> None:
+    """Refuse a target that the activation cannot output."""
+    limit = math.sqrt(np.finfo(real).max)
+    if max(most, -least) > limit:
         _refuse(name, t, np.abs(t) > limit, f", whose square is too large for {np.dtype(real)}")
+    low, high = activation.low, activation.high
+    if not activation.hard and low <= least and most <= high:
+        return
+    outputs = f"{low:g} or {high:g}" if activation.hard else f"from {low:g} to {high:g}"
+    # Of the activations that reach every target, suggest the one that is most like this one.
+    able = [other for other in ACTIVATIONS.values() if not _unreachable(other, t).any()]
+    nearest = min(able, key=lambda other: (other.joint, other.hard != activation.hard))
+    reason = (
+        f", but a {activation.name} neuron outputs {outputs}; recode the targets or try "
+        f"activation {nearest.name!r} with its default rule"
+    )
+    _refuse(name, t, _unreachable(activation, t), reason)
 
-    middle = (off + 1) / 2 if math.isfinite(high) else None
-    if middle is None and least in (-1, 0) and most == 1 and ((t == least) | (t == 1)).all():
-        middle = (least + 1) / 2  # a linear neuron with two-valued targets is a classifier
-    return np.ascontiguousarray(t, real).ravel().reshape(rows, outputs), False, middle
+
+def _unreachable(activation: Activation, t: Array) -> Array:
+    if activation.hard:
+        return np.asarray((t != activation.low) & (t != activation.high))
+    return (t < activation.low) | (t > activation.high)

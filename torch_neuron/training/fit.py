@@ -1,4 +1,4 @@
-"""`fit` trains one neuron; `measure` scores one."""
+"""`fit` trains a neuron or a network, and `measure` scores one."""
 
 import inspect
 from collections.abc import Callable
@@ -9,33 +9,27 @@ from typing import Any
 
 import numpy as np
 
-from torch_neuron.neuron import Neuron
+from torch_neuron.engines.choice import Engines
+from torch_neuron.layers import learnable
+from torch_neuron.network import Model, neurons_of, params_of, set_params
 from torch_neuron.settings import Settings
 from torch_neuron.tensors import Array
-from torch_neuron.training import plan
-from torch_neuron.training.loop import Stretch, Training
-from torch_neuron.training.plan import Problem
+from torch_neuron.training import history
+from torch_neuron.training.divergence import starting_scale
+from torch_neuron.training.history import Scores
+from torch_neuron.training.loop import Segment, Training
+from torch_neuron.training.problem import Problem, check_problem, make_job
 from torch_neuron.training.progress import progress_bar
-from torch_neuron.training.run import (
-    DivergenceError,
-    Interrupted,
-    Run,
-    Scores,
-    as_records,
-    continued,
-    figures,
-    validation_figures,
-    weight_columns,
-)
-from torch_neuron.training.state import State, kept
-from torch_neuron.training.stopping import GOING, STOPS, start_scale
+from torch_neuron.training.run import DivergenceError, Interrupted, Run, form_of
+from torch_neuron.training.state import State
+from torch_neuron.training.stopping import STOPS
 
-ONLY = np.zeros(1, np.int64)  # a fit is a sweep's trial 0
-Watcher = Callable[[Array, Array], None]  # of some epochs' history, and the weights after each
+ONE_TRIAL = np.zeros(1, np.int64)  # A fit is a sweep with trial 0 alone.
+Callback = Callable[[Array, Array], None]  # It gets some epochs' history, and their parameters.
 
 
 def fit(
-    neuron: Neuron,
+    neuron: Model,
     inputs: Any,
     targets: Any = None,
     *,
@@ -46,7 +40,7 @@ def fit(
     progress: bool = True,
     **settings: Any,
 ) -> Run:
-    """Train `neuron` in place, on its device and in its dtype, and return the record of the run.
+    """Train a `Neuron` or a stack of them in place, and return the record of the run.
 
         dw = lr·δ·x        change = dw + momentum·(previous change)        w = w + change
 
@@ -58,6 +52,7 @@ def fit(
     Bad input raises `ValueError` before any weight changes. Divergence raises `DivergenceError`
     and Ctrl-C raises `Interrupted`; both carry the run.
 
+    >>> from torch_neuron import Neuron
     >>> neuron = Neuron.from_weights([0.4, -0.1])
     >>> fit(neuron, [[1, 1]], [1], lr=0.45, momentum=0.9, goal=0.001, goal_on="delta").epochs
     15
@@ -65,7 +60,7 @@ def fit(
     if resume is not None and not isinstance(resume, Run):
         raise ValueError(f"resume must be the Run that fit returned, not {type(resume).__name__}")
     chosen = (Settings() if resume is None else resume.settings).changed(**settings)
-    problem = plan.pose(neuron, inputs, targets, chosen, validation, sample_weight)
+    problem = check_problem(neuron, inputs, targets, chosen, validation, sample_weight)
     run = train(problem, resume, log_dir, progress)
     if run.stop == "diverged":
         raise DivergenceError(run)
@@ -84,21 +79,18 @@ _spell_out_settings(fit)
 
 
 def measure(
-    neuron: Neuron,
+    neuron: Model,
     inputs: Any,
     targets: Any = None,
     *,
     rule: str | None = None,
     margin: float = 0.0,
 ) -> Scores:
-    """The loss, worst error, worst δ and accuracy of `neuron` as it is."""
-    problem = plan.pose(neuron, inputs, targets, Settings(rule=rule, margin=margin))
-    weights, grid = plan.weights_of(neuron)[None], plan.grid_of(problem.settings)
-    band = plan.tie_band(problem, weights, np.zeros(1))
-    if neuron.tie_band is not None and neuron.tie_band.any():
-        band = neuron.tie_band.numpy(force=True)[None]
-    engine = plan.Engines(plan.make_job(problem, grid, band), problem.settings).at(0)
-    return Scores.of(engine.measure(ONLY, weights[None], problem.data)[0, 0], problem.data)
+    """The loss, worst error, worst δ and accuracy of a neuron or a network as it is."""
+    problem = check_problem(neuron, inputs, targets, Settings(rule=rule, margin=margin))
+    params = params_of(neuron)[None]
+    engine = Engines(make_job(problem, params), "manual", "auto").at(0)
+    return Scores.of(engine.measure(params[None], problem.data)[0, 0], problem.data)
 
 
 def train(
@@ -106,108 +98,131 @@ def train(
     resume: Run | None = None,
     log_dir: str | PathLike[str] | None = None,
     progress: bool = True,
-    watch: Watcher | None = None,
+    callback: Callback | None = None,
     label: str | None = None,
 ) -> Run:
     """`fit` on a checked problem. Divergence is returned as a stop like any other."""
-    training, state = begin(problem, resume)
-    first = int(state.epoch[0])
+    training, state = start_training(problem, resume)
+    settings, first = problem.settings, int(state.epoch[0])
+    callbacks = [] if callback is None else [callback]
     parts: list[Array] = []
     with ExitStack() as stack:
         board = None
         if log_dir is not None:
             from torch_neuron.training.board import Board
 
-            label = label or f"{problem.settings.rule}-{problem.settings.method}"
-            board = stack.enter_context(Board(log_dir, label, first))
-        show = stack.enter_context(progress_bar("epochs", problem.settings.epochs, progress))
+            label = label or f"{settings.rule}-{settings.method}"
+            board = stack.enter_context(Board(log_dir, label, first, training.job.layers))
+            callbacks.append(board.add)
+        show = stack.enter_context(progress_bar("epochs", settings.epochs, progress))
 
-        def conclude(state: State, stop: Array, scores: Scores | None, held: Scores | None) -> Run:
-            history = np.concatenate(parts)[: state.epoch[0] - first]
+        def conclude(stop: str, scores: Scores | None, validation: Scores | None) -> Run:
+            rows = np.concatenate(parts)[: state.epoch[0] - first]
             if resume is not None:
-                history = continued(resume.history, history)
-            band, settings = training.job.band, problem.settings
-            backend = training.engines.at(max(int(state.epoch[0]) - 1, 0)).name
-            form, scale = form_of(problem.neuron), training.judge.scale
-            run = Run(
-                STOPS[stop[0]], settings, history, scores, held, backend, form, state, band, scale
-            )
+                rows = history.joined(resume.history, rows)
+            run = make_run(problem, training, state, stop, rows, scores, validation)
             if board is None:
                 return run
             board.finish(run)
             return replace(run, log_dir=board.folder)
 
         try:
-            for stretch in training.run(ONLY, state):
-                done = int(stretch.state.epoch[0] - state.epoch[0])
-                rows, weights = _history(problem, stretch, done), stretch.weights[:done, 0]
-                parts.append(rows)
-                state = stretch.state  # last, so that Ctrl-C finds history for all of it
-                for watcher in (watch, None if board is None else board.add):
-                    if watcher is not None and done:
-                        watcher(rows, weights)
+            for segment in training.run(ONE_TRIAL, state):
+                done = int(segment.state.epoch[0] - state.epoch[0])
+                parts.append(_history_of(training, segment, done))
+                state = (
+                    segment.state
+                )  # This comes last, so that Ctrl-C finds history for all of it.
+                for each in callbacks if done else ():
+                    each(parts[-1], segment.params[:done, 0])
                 show(int(state.epoch[0]) - first)
-            stop, tally, held = training.finish(
-                ONLY, kept(state), stretch.stop, int(state.epoch[0])
-            )
-            data, held_out = problem.data, problem.validation
-            validation = None if held is None or held_out is None else Scores.of(held[0], held_out)
-            return conclude(state, stop, Scores.of(tally[0], data), validation)
+            return conclude(*final_scores(training, state, segment.stop))
         except KeyboardInterrupt:
             if not parts:
                 raise
-            raise Interrupted(conclude(state, np.array([GOING]), None, None)) from None
-        finally:  # even a full disk under the log must not cost the training done
+            raise Interrupted(conclude("interrupted", None, None)) from None
+        finally:  # No error may cost the training that was done.
             if parts:
-                plan.set_weights(problem.neuron, kept(state)[0], training.job.band[0])
+                set_params(problem.model, state.kept[0])
 
 
-def form_of(neuron: Neuron) -> dict[str, Any]:
-    """What a neuron must share with a run in order to continue it."""
-    names = "in_features", "out_features", "activation", "threshold", "fire_at_threshold", "gain"
-    form = {name: getattr(neuron, name) for name in names}
-    return form | {
-        "bias": neuron.bias is not None,
-        "dtype": str(neuron.weight.dtype).removeprefix("torch."),
-    }
-
-
-def begin(problem: Problem, resume: Run | None = None) -> tuple[Training, State]:
-    """The training of one neuron and the state that it starts from."""
-    settings, start = problem.settings, plan.weights_of(problem.neuron)[None]
-    grid = plan.grid_of(settings)
+def start_training(problem: Problem, resume: Run | None = None) -> tuple[Training, State]:
+    """The training of one model, and the state that it starts from."""
+    settings = problem.settings
     if resume is None:
-        job = plan.make_job(problem, grid, plan.tie_band(problem, start, grid["lr"]))
-        return Training(problem, job, start_scale(problem, start)), State.new(start, settings.keep)
+        params = params_of(problem.model)[None]
+        job = make_job(problem, params)
+        training = Training(problem, job, starting_scale(job, params), settings.epochs)
+        return training, State.new(params, settings)
 
-    for name, value in form_of(problem.neuron).items():
-        if value != resume.form[name]:
-            raise ValueError(
-                f"cannot resume: the run has {name}={resume.form[name]!r}, the neuron {value!r}"
-            )
-    # The run's own bounds cover its start; new data or a higher lr can only widen them.
-    zero = np.zeros_like(start)
-    job = plan.make_job(
-        problem, grid, np.maximum(resume.band, plan.tie_band(problem, zero, grid["lr"]))
+    _check_same_layers(problem.model, resume)
+    job = make_job(problem, resume.initial)
+    # The run's own scale covers its start. New targets can only widen it.
+    scale = np.maximum(resume.scale, starting_scale(job, np.zeros_like(resume.initial)))
+    planned = max(resume.planned, resume.epochs + settings.epochs)
+    has_momentum = learnable(job.layers) & (settings.momentum > 0)
+    state = resume.state._replace(change=np.where(has_momentum, resume.state.change, 0))
+    if (settings.lr, settings.momentum) != (resume.settings.lr, resume.settings.momentum):
+        state = state._replace(anchor=None)  # An old state no longer has the same future.
+    return Training(problem, job, scale, planned), state.fitted_to(settings)
+
+
+def _check_same_layers(model: Model, run: Run) -> None:
+    forms = [form_of(neuron) for neuron in neurons_of(model)]
+    if len(forms) != len(run.layers):
+        raise ValueError(
+            f"cannot resume: the run has {len(run.layers)} layer(s), the model {len(forms)}"
+        )
+    for number, (form, trained) in enumerate(zip(forms, run.layers, strict=True), 1):
+        place = "the neuron" if len(forms) == 1 else f"layer {number}"
+        for name, value in form.items():
+            if value != trained[name]:
+                raise ValueError(
+                    f"cannot resume: the run has {name}={trained[name]!r}, {place} {value!r}"
+                )
+
+
+def final_scores(
+    training: Training, state: State, stop: Array
+) -> tuple[str, Scores, Scores | None]:
+    """Why the run stopped, and how the weights it returns do on training and validation rows."""
+    stop, metrics, held_out = training.finish(state.kept, stop, int(state.epoch[0]))
+    validation = None
+    if held_out is not None and training.validation is not None:
+        validation = Scores.of(held_out[0], training.validation)
+    return STOPS[stop[0]], Scores.of(metrics[0], training.job.data), validation
+
+
+def make_run(
+    problem: Problem,
+    training: Training,
+    state: State,
+    stop: str,
+    rows: Array,
+    scores: Scores | None,
+    validation: Scores | None,
+) -> Run:
+    return Run(
+        stop=stop,
+        settings=problem.settings,
+        history=rows,
+        scores=scores,
+        validation=validation,
+        backend=training.engines.at(max(int(state.epoch[0]) - 1, 0)).name,
+        layers=[form_of(neuron) for neuron in neurons_of(problem.model)],
+        state=state,
+        initial=training.job.initial,
+        scale=training.scale,
+        planned=training.planned,
     )
-    scale = np.maximum(resume.scale, start_scale(problem, zero))
-    factor = _memory_unit(resume.settings) / _memory_unit(settings) * (settings.momentum > 0)
-    memory = (resume.state.memory * factor * plan.learnable(problem.neuron)).astype(start.dtype)
-    anchor = resume.state.anchor if factor == 1 or not settings.momentum else None
-    state = resume.state._replace(memory=memory, anchor=anchor).keeping(settings.keep)
-    return Training(problem, job, scale), state
 
 
-def _memory_unit(settings: Settings) -> float:
-    """The change that a unit of momentum memory stands for: SGD keeps −lr outside its buffer."""
-    return -settings.lr if settings.method == "autograd" else 1.0
-
-
-def _history(problem: Problem, stretch: Stretch, epochs: int) -> Array:
-    last, held = int(stretch.state.epoch[0]), stretch.validation
-    return as_records(
-        {"epoch": np.arange(last - epochs + 1, last + 1)}
-        | figures(stretch.tally[:epochs, 0], problem.data)
-        | validation_figures(None if held is None else held[:epochs, 0], problem.validation)
-        | weight_columns(stretch.weights[:epochs, 0], problem.neuron.bias is not None)
-    )
+def _history_of(training: Training, segment: Segment, epochs: int) -> Array:
+    """The rows of the history for the first `epochs` of a segment."""
+    last = int(segment.state.epoch[0])
+    columns = {"epoch": np.arange(last - epochs + 1, last + 1)}
+    columns |= history.named_metrics(segment.metrics[:epochs, 0], training.job.data)
+    if segment.validation is not None:
+        columns |= history.validation_columns(segment.validation[:epochs, 0], training.validation)
+    columns |= history.weight_columns(training.job.layers, segment.params[:epochs, 0])
+    return history.as_records(columns)

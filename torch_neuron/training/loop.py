@@ -1,9 +1,9 @@
-"""The training loop of `fit` and `sweep`: advance some epochs, then see where each trial stopped.
+"""The training loop of `fit` and `sweep`: train some epochs, then see where each trial stopped.
 
-An engine runs many epochs in one call and returns the state after each. Every decision is made
-here afterwards, on all those states at once, and a trial that should have stopped earlier is
-taken back to that epoch. So the rules for stopping exist once, and no result depends on how many
-epochs a call held.
+An engine trains many epochs in one call and returns the state after each. Every decision is made
+here afterwards, on all those states at once, and a trial that should have stopped earlier is taken
+back to that epoch. So the rules for stopping exist once, and no result depends on how many epochs
+a call held.
 """
 
 import time
@@ -12,159 +12,185 @@ from typing import NamedTuple
 
 import numpy as np
 
-from torch_neuron.engines.contract import LOSS, MISTAKES, UPDATES, Job, Trace
-from torch_neuron.engines.order import orders
+from torch_neuron.engines.choice import LONG_RUN, Engines
+from torch_neuron.engines.contract import LOSS, METRICS, MISTAKES, UPDATES, Epochs, Job, Trace
+from torch_neuron.settings import SCHEDULES
 from torch_neuron.tensors import Array
-from torch_neuron.training.plan import Engines, Problem
-from torch_neuron.training.state import State, kept
-from torch_neuron.training.stopping import DIVERGED, GOING, MAX_EPOCHS, Judge
+from torch_neuron.training import cycles
+from torch_neuron.training.problem import Problem, check_trainable
+from torch_neuron.training.state import State
+from torch_neuron.training.stopping import DIVERGED, MAX_EPOCHS, RUNNING, Stopping, may_stop_early
 
-LONGEST_CALL = 0.1  # seconds
-MOST_VALUES = 1 << 20  # weights or row numbers that one call may hold
-MOST_EPOCHS = 1 << 15  # in one call: judging an epoch takes some 600 bytes, however few its weights
-STRIDE_ROWS = 8192
-MOST_MET = 1 << 22  # rows × neurons that a torch engine may record in one call
+SHORTEST_CALL, LONGEST_CALL = 0.002, 0.1  # In seconds. Ctrl-C is seen between calls.
+MOST_VALUES = 1 << 20  # The parameters or row numbers that one call may hold.
+MOST_EPOCHS = 1 << 15  # In one call. Judging an epoch takes some 600 bytes, however small it is.
 
 
-class Stretch(NamedTuple):
-    """The result of one call, for the trials that were still going."""
+class Segment(NamedTuple):
+    """The result of one call of the engine, for the trials that were still running."""
 
     trials: Array
-    state: State  # where each now stands
+    state: State  # Where each trial now stands.
     stop: Array
-    weights: Array  # (epochs, trials, ...) like the tallies; a trial that stopped has spare epochs
-    tally: Array
+    params: Array  # (epochs, trials, ...), like the metrics. A stopped trial has spare epochs.
+    metrics: Array
     validation: Array | None
 
 
 class Training:
-    def __init__(self, problem: Problem, job: Job, scale: Array) -> None:
-        self.problem, self.job, self.settings = problem, job, problem.settings
-        if not (job.learns_weight or job.learns_bias):
-            raise ValueError("nothing can learn: every parameter has requires_grad=False")
-        self.engines = Engines(job, problem.settings)
-        self.judge = Judge(job, problem.settings, scale)
-        self.stride = self._stride()
+    def __init__(self, problem: Problem, job: Job, scale: Array, planned: int) -> None:
+        """`scale` is that of `divergence`, and `planned` is the epoch at which a schedule ends."""
+        check_trainable(job.layers)
+        self.job = job
+        self.settings = settings = problem.settings
+        self.validation = problem.validation
+        self.scale = scale
+        self.planned = planned
+        surely_long = not may_stop_early(job, settings) and planned * job.batches > LONG_RUN
+        self.engines = Engines(job, settings.method, settings.backend, surely_long)
+        self.stopping = Stopping(job, settings, scale)
 
-    def _stride(self) -> int:
-        """How many epochs to present as one, where nobody needs the states between them."""
-        job, compiled = self.job, self.engines.backend != "torch"
-        if job.history or not compiled or job.data.sparse or job.data.rows % job.batch_size:
-            return 1
-        with np.errstate(over="ignore"):
-            if self.settings.keep == "best" or not self.judge.uneventful():
-                return 1
-        seeds = len(np.unique(job.seed)) if job.shuffle else 1
-        return max(1, min(STRIDE_ROWS, 8 * MOST_VALUES // seeds) // job.data.rows)
+    def run(self, trials: Array, state: State, stride: int = 1) -> Iterator[Segment]:
+        """Train `trials`, which all stand at one epoch, until each has stopped.
 
-    def run(self, trials: Array, state: State) -> Iterator[Stretch]:
-        """Train `trials`, which all stand at one epoch, until each has stopped."""
-        job, epoch = self.job, int(state.epoch[0])
-        last, began, pace = epoch + self.settings.epochs, time.perf_counter(), 0.0
+        With a `stride`, so many epochs at a time are presented to the engine as one long epoch.
+        """
+        epoch = int(state.epoch[0])
+        last = epoch + self.settings.epochs
+        segment = self._first_segment(trials, state)
+        began = time.perf_counter()
+        epochs_a_second = 0.0
+        while True:
+            yield segment
+            running = segment.stop == RUNNING
+            if not running.any():
+                return
+            trials, state = segment.trials, segment.state
+            if not running.all():
+                trials, state = trials[running], state.take(running)
+
+            now = time.perf_counter()
+            if stride > 1:
+                count = joined = min(stride, last - epoch)
+            else:
+                # A call lasts a part of the time so far, which bounds the work spent past a stop.
+                seconds = min(max((now - began) / 2, SHORTEST_CALL), LONGEST_CALL)
+                wanted = int(seconds * (epochs_a_second or self._guess_pace(trials, epoch)))
+                count = max(1, min(wanted, last - epoch, self._most_epochs(trials, epoch)))
+                joined = 1
+
+            epochs = self._epochs(trials, epoch, count, joined)
+            trace = self.engines.at(epoch).train(trials, state.params, state.change, epochs)
+            with np.errstate(all="ignore"):  # A diverging trial overflows, and is then marked.
+                segment = self._review(trials, state, trace, last, joined)
+            epoch += count
+            epochs_a_second = count / (time.perf_counter() - now)
+
+    def finish(self, params: Array, stop: Array, epochs: int) -> tuple[Array, Array, Array | None]:
+        """The final stop of each trial, and its metrics on the training and validation rows."""
+        engine = self.engines.at(max(epochs - 1, 0))
+        with np.errstate(all="ignore"):
+            metrics = engine.measure(params[None], self.job.data)[0]
+            validation = None
+            if self.validation is not None:
+                validation = engine.measure(params[None], self.validation)[0]
+            return self.stopping.at_end(stop, metrics), metrics, validation
+
+    def lr_factors(self, epoch: int, count: int) -> Array:
+        """What the schedule multiplies lr by in the `count` epochs after `epoch` whole ones."""
+        factor = SCHEDULES[self.settings.schedule](np.arange(epoch, epoch + count), self.planned)
+        return np.full(count, factor, float)
+
+    def _first_segment(self, trials: Array, state: State) -> Segment:
+        """The segment of no epochs, in which a trial may already have met its goal."""
+        epoch = int(state.epoch[0])
         engine = self.engines.at(max(epoch - 1, 0))
         with np.errstate(all="ignore"):
-            if state.best is not None and epoch:  # the data may be new to a resumed run
-                score = self._score(self._judged(trials, state.best[None], epoch - 1))[0]
-                state = state._replace(
-                    best_score=np.where(state.best_score < np.inf, score, np.inf)
-                )
-            stop = self.judge.before(engine, trials, state)
-        stop[(stop == GOING) & (epoch == last)] = MAX_EPOCHS
-        none = np.empty((0, len(trials), 5))
-        stretch = Stretch(trials, state, stop, state.weights[None][:0], none, none)
-        while True:
-            yield stretch
-            going = stretch.stop == GOING
-            if not going.any():
-                return
-            trials, state = stretch.trials[going], stretch.state.take(going)
-            engine, now = self.engines.at(epoch), time.perf_counter()
-            # A call lasts a fraction of the time so far, which bounds the work spent past a stop.
-            seconds = min(LONGEST_CALL, max(0.002, (now - began) / 2))
-            count = int(
-                seconds * (pace or engine.speed / (job.data.rows * (state.weights.size + 32)))
-            )
-            until = self.engines.handover if epoch < self.engines.handover else last
-            count = max(1, min(count, min(until, last) - epoch, self._most(trials, state, epoch)))
+            if state.best is not None and epoch:  # A resumed run may be judged on new rows.
+                metrics = engine.measure(state.best[None], self.validation or self.job.data)
+                score = np.where(state.best_score < np.inf, self._score(metrics)[0], np.inf)
+                state = state._replace(best_score=score)
+            stop = self.stopping.before_training(engine, trials, state)
+        if not self.settings.epochs:
+            stop[stop == RUNNING] = MAX_EPOCHS
+        no_metrics = np.empty((0, len(trials), METRICS))
+        return Segment(trials, state, stop, state.params[None][:0], no_metrics, no_metrics)
 
-            stride = min(self.stride, last - epoch)
-            count = stride if self.stride > 1 else count
+    def _guess_pace(self, trials: Array, epoch: int) -> float:
+        work = self.job.data.rows * (len(trials) * self.job.size + 32)
+        return self.engines.at(epoch).speed / work
 
-            rows = orders(job, trials, epoch, count, compiled=engine.name == "numba")
-            rows = rows._replace(rows=rows.rows.reshape(len(rows.rows), count // stride, -1))
-            trace = engine.advance(trials, state.weights, state.memory, rows)
-            with np.errstate(all="ignore"):  # a diverging trial overflows, and is then marked
-                stretch = self._review(trials, state, trace, last, stride)
-            epoch += count
-            pace = count / (time.perf_counter() - now)
-
-    def _most(self, trials: Array, state: State, epoch: int) -> int:
-        job = self.job
-        streams = len(np.unique(job.seed[trials])) if job.shuffle and len(trials) > 1 else 1
-        most = min(MOST_EPOCHS, MOST_VALUES // max(state.weights.size, streams * job.data.rows))
-        name = self.engines.at(epoch).name
-        if name == "torch" and len(job.lr) > 1:
-            return 1  # torch's rounding changes as trials leave, so they must leave on time
-        if name != "numba" and job.history:
-            return min(most, MOST_MET // (job.data.rows * job.outputs))
+    def _most_epochs(self, trials: Array, epoch: int) -> int:
+        """The most epochs that the next call may hold."""
+        job, engines = self.job, self.engines
+        if engines.at(epoch).name == "torch" and job.trials > 1:
+            return 1  # Torch's rounding changes as trials leave, so they must leave on time.
+        orders = len(np.unique(job.seed[trials])) if job.shuffle and len(trials) > 1 else 1
+        values = max(len(trials) * job.size, orders * job.data.rows)
+        most = min(MOST_EPOCHS, MOST_VALUES // values)
+        if epoch < engines.torch_epochs:
+            most = min(most, engines.torch_epochs - epoch)
         return most
 
-    def _judged(self, trials: Array, weights: Array, epoch: int) -> Array:
-        """The tally by which the best epoch is chosen."""
-        return self.engines.at(epoch).measure(
-            trials, weights, self.problem.validation or self.job.data
-        )
-
-    def _score(self, tally: Array) -> Array:
-        """Lower is better. A step's loss is 0 at zero weights, so steps go by their mistakes."""
-        if self.job.activation.hard and self.job.data.targets is not None:
-            rows = (self.problem.validation or self.job.data).rows
-            rest = tally[..., UPDATES] if self.job.rule.on_mistakes else 0
-            return np.asarray(tally[..., MISTAKES] * (rows + 1) + rest)
-        return tally[..., LOSS]
+    def _epochs(self, trials: Array, epoch: int, count: int, joined: int) -> Epochs:
+        rows, order = self.engines.row_orders(trials, epoch, count)
+        rows = rows.reshape(len(rows), count // joined, -1)
+        return Epochs(rows, order, self.lr_factors(epoch, count // joined))
 
     def _review(
-        self, trials: Array, before: State, trace: Trace, last: int, stride: int
-    ) -> Stretch:
-        job, epoch, engine = self.job, int(before.epoch[0]), self.engines.at(int(before.epoch[0]))
-        count, every = len(trace.weights), np.arange(len(trials))
-        steps = stride * np.arange(1, count + 1)[:, None]
-        path = State(
-            before.epoch + steps, trace.weights, trace.memory, trace.tally[..., UPDATES] == 0
-        )
-
+        self, trials: Array, before: State, trace: Trace, last: int, joined: int
+    ) -> Segment:
+        """Find the epoch of `trace` at which each trial stops, and its state there."""
+        engine = self.engines.at(int(before.epoch[0]))
+        count = len(trace.params)
+        done = joined * np.arange(1, count + 1)[:, None]
+        clean = trace.metrics[..., UPDATES] == 0
+        path = State(before.epoch + done, trace.params, trace.change, clean)
         if trace.totals is not None:
             trace.totals[0] += before.total
-            updates = before.averaged + steps * -(-job.data.rows // job.batch_size)
-            path = path._replace(total=trace.totals.cumsum(0), averaged=updates)
-        tally = None
-        if (self.problem.validation and job.history) or before.best is not None:
-            tally = self._judged(trials, kept(path), epoch)
-        if tally is not None and before.best is not None:
-            scores = np.vstack([before.best_score, self._score(tally)])
-            record = np.fmin.accumulate(scores)
-            holder = np.maximum.accumulate(steps * (scores[1:] < record[:-1]))
-            best = np.concatenate([before.best[None], trace.weights])[holder, every]
-            path = path._replace(best=best, best_score=record[1:])
+            averaged = before.averaged + done * self.job.batches
+            path = path._replace(total=trace.totals.cumsum(0), averaged=averaged)
 
-        stops = self.judge.after(engine, trials, before, path)
-        if epoch + count * stride == last:
-            stops[-1, stops[-1] == GOING] = MAX_EPOCHS
-        ended = stops != GOING
-        at = np.where(ended.any(0), ended.argmax(0), count - 1)
-        stop = stops[at, every]
-        at = at - (stop == DIVERGED)  # back to the last good epoch, which may be `before`
-        state = path.take((at, every))
-        state = state._replace(anchor=self.judge.anchor(before, path, at)).where(at >= 0, before)
-        return Stretch(trials, state, stop, trace.weights, trace.tally, tally)
+        judged = None
+        if before.best_score is not None or (self.validation and self.job.history):
+            judged = engine.measure(path.kept, self.validation or self.job.data)
+        if judged is not None and before.best_score is not None:
+            path = _with_best(before, path, self._score(judged))
 
-    def finish(
-        self, trials: Array, weights: Array, stop: Array, epochs: int
-    ) -> tuple[Array, Array, Array | None]:
-        """The final reason for each stop, and the tallies of the weights returned."""
-        engine, held_out = self.engines.at(max(epochs - 1, 0)), self.problem.validation
-        weights = weights[None]
-        with np.errstate(all="ignore"):
-            tally = engine.measure(trials, weights, self.job.data)[0]
-            validation = engine.measure(trials, weights, held_out)[0] if held_out else None
-            return self.judge.at_end(stop, tally), tally, validation
+        stops = self.stopping.along(engine, trials, before, path)
+        if path.epoch[-1, 0] == last:
+            stops[-1, stops[-1] == RUNNING] = MAX_EPOCHS
+        stopped = stops != RUNNING
+        at = np.where(stopped.any(0), stopped.argmax(0), count - 1)
+        each = np.arange(len(trials))
+        stop = stops[at, each]
+        at[stop == DIVERGED] -= 1  # Back to the last good epoch, which may be `before`.
+
+        state = path.take((at, each))
+        if self.stopping.may_cycle:
+            state = state._replace(anchor=cycles.next_anchor(before, path, at))
+        state = state.where(at >= 0, before)
+        return Segment(trials, state, stop, trace.params, trace.metrics, judged)
+
+    def _score(self, metrics: Array) -> Array:
+        """What makes an epoch the best. Lower is better."""
+        if not self.job.last.activation.hard or self.job.data.targets is None:
+            return metrics[..., LOSS]
+        # The loss of a hard output is 0 at zero weights, so it goes by its mistakes.
+        rows = (self.validation or self.job.data).rows
+        tie_break = metrics[..., UPDATES] if self.job.rule.mistake_driven else 0
+        return np.asarray(metrics[..., MISTAKES] * (rows + 1) + tie_break)
+
+
+def _with_best(before: State, path: State, scores: Array) -> State:
+    """`path` with the best epoch so far at each of its epochs. The earliest wins a tie."""
+    lowest = np.fmin.accumulate(np.vstack([before.best_score, scores]))
+    improved = scores < lowest[:-1]
+    # Index 0 stands for the best epoch of `before`, and index k for the path's kth epoch.
+    numbers = np.arange(1, len(scores) + 1)[:, None]
+    holder = np.maximum.accumulate(np.where(improved, numbers, 0)), np.arange(scores.shape[1])
+    best_epoch = np.vstack([before.best_epoch, path.epoch])[holder]
+    path = path._replace(best_score=lowest[1:], best_epoch=best_epoch)
+    if before.best is None:
+        return path
+    return path._replace(best=np.concatenate([before.best[None], path.params])[holder])

@@ -15,10 +15,10 @@ import torch
 from torch import Tensor
 
 from torch_neuron import checks
-from torch_neuron.neuron import Neuron
+from torch_neuron.layers import matrices
+from torch_neuron.network import Model, layers_of, neurons_of, set_params
 from torch_neuron.settings import Settings
 from torch_neuron.tensors import Array
-from torch_neuron.training.plan import set_weights
 
 Row = dict[str, Any]
 SETTING = ["lr", "momentum", "weight_decay"]  # what the seeds of one setting share
@@ -47,9 +47,8 @@ class Sweep:
     """What `sweep` returns. Trials are numbered with seed running fastest and lr slowest."""
 
     table: Array  # a NumPy record array with the rows of `trials`
-    _weights: Array
-    _band: Array
-    _template: Neuron
+    _params: Array
+    _template: Model
     settings: Settings  # those that all trials share
     log_dir: Path | None
 
@@ -60,21 +59,26 @@ class Sweep:
 
     @cached_property
     def weight(self) -> Tensor:
-        """(trials, out, in). A trial that diverged has its last good weights."""
-        return torch.from_numpy(self._weights[..., :-1]).to(self._template.weight.device)
+        """The last layer's weights, (trials, out, in). A diverged trial has its last good ones."""
+        return self._last_layer[..., :-1]
 
     @cached_property
     def bias(self) -> Tensor | None:
-        """(trials, out), or None."""
-        if self._template.bias is None:
+        """The last layer's biases, (trials, out), or None."""
+        if neurons_of(self._template)[-1].bias is None:
             return None
-        return torch.from_numpy(self._weights[..., -1]).to(self._template.weight.device)
+        return self._last_layer[..., -1]
 
-    def neuron(self, trial: int) -> Neuron:
-        """A new neuron with this trial's weights."""
-        neuron = copy.deepcopy(self._template)
-        set_weights(neuron, self._weights[trial], self._band[trial])
-        return neuron
+    @cached_property
+    def _last_layer(self) -> Tensor:
+        matrix = matrices(layers_of(self._template), self._params)[-1]
+        return torch.from_numpy(matrix).to(neurons_of(self._template)[-1].weight.device)
+
+    def neuron(self, trial: int) -> Model:
+        """A new neuron or network with this trial's weights."""
+        model = copy.deepcopy(self._template)
+        set_params(model, self._params[trial])
+        return model
 
     @property
     def best_trial(self) -> Row:
@@ -85,8 +89,8 @@ class Sweep:
         return first
 
     @property
-    def best(self) -> Neuron:
-        """The best trial's neuron."""
+    def best(self) -> Model:
+        """The best trial's neuron or network."""
         return self.neuron(self.best_trial["trial"])
 
     @cached_property

@@ -1,0 +1,76 @@
+"""Tells when a trial has diverged, while its numbers are still finite."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from torch_neuron.engines.contract import LOSS, Engine, Job
+from torch_neuron.layers import Layer, matrices
+from torch_neuron.tensors import Array
+
+BLOW_UP = 30  # An error this many times the worst that the start allowed is divergence.
+
+
+def largest_z(layers: Sequence[Layer], params: Array, radius: float) -> Array:
+    """A bound on every |z| of the model, for rows with ‖x‖ up to `radius`. `params` is (..., n)."""
+    largest = np.zeros(params.shape[:-1])
+    input_norm = np.asarray(radius)
+    for layer, matrix in zip(layers, matrices(layers, params), strict=True):
+        w, b = matrix[..., :-1], matrix[..., -1]
+        weight_norm = np.sqrt(np.einsum("...i,...i", w, w), dtype=float)
+        z = weight_norm * input_norm[..., None] + np.abs(b) + abs(layer.threshold)
+        largest = np.maximum(largest, z.max(-1))
+        if math.isfinite(layer.activation.high):
+            input_norm = np.asarray(math.sqrt(layer.outputs))
+        elif layer is not layers[-1]:
+            input_norm = layer.gain * np.linalg.vector_norm(z, axis=-1)
+    return largest
+
+
+def starting_scale(job: Job, params: Array) -> Array:
+    """A bound on each trial's first errors, which divergence is measured against."""
+    targets = job.data.targets
+    largest_target = 1.0
+    if targets is not None and not job.data.classes and math.isinf(job.last.activation.high):
+        largest_target = max(float(targets.max()), -float(targets.min()))
+    gain = job.last.gain if job.rule.uses_slope else 1
+    return gain * largest_z(job.layers, params, job.data.radius) + largest_target
+
+
+class Divergence:
+    def __init__(self, job: Job, scale: Array) -> None:
+        self.job = job
+        self.scale = scale
+        *hidden, last = (math.isinf(layer.activation.high) for layer in job.layers)
+        unbounded = job.rule.unbounded or (job.rule.uses_slope and last) or any(hidden)
+        # Only where δ can grow with the weights does a long step make the next one longer.
+        self.can_overshoot = unbounded and job.rule.has_minimum
+
+        # A trial whose z could pass this limit has diverged, whatever its loss.
+        limit = np.full(job.trials, float(np.finfo(job.real).max) / 1e4)
+        with np.errstate(over="ignore"):
+            after_one_step = scale + job.lr * (job.data.radius**2 + 1)
+            if job.data.targets is None and last:  # The output feeds its own growth.
+                limit = np.minimum(limit, 1e6 * after_one_step)
+            decay_overshoots = job.lr * job.weight_decay > 2 * (1 + job.momentum)
+            tighter = np.minimum(limit, BLOW_UP * after_one_step)
+        self.limit = np.where(decay_overshoots, tighter, limit)
+
+    def of(self, engine: Engine, trials: Array, params: Array) -> Array:
+        """Whether each of `params` (epochs, trials, n) has diverged."""
+        job = self.job
+        size = largest_z(job.layers, params, job.data.radius)
+        diverged = ~(size <= self.limit[trials])  # Written this way, NaN counts too.
+        if not self.can_overshoot:
+            return diverged
+
+        # Large weights may be the right ones, so they only prompt a look at the loss.
+        scale = np.broadcast_to(self.scale[trials], size.shape)
+        growth = size * max(job.last.gain, 1) / scale
+        suspect = ~diverged & (growth > (BLOW_UP / 2) ** min(len(job.layers), 3))
+        if suspect.any():
+            loss = engine.measure(params[suspect][None], job.data)[0, :, LOSS]
+            error = np.sqrt(2 * loss / (job.data.total_weight * job.last.outputs))
+            diverged[suspect] = ~(error <= BLOW_UP * scale[suspect])
+        return diverged
