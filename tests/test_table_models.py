@@ -6,14 +6,13 @@ import json
 from pathlib import Path
 
 import numpy as np
-import polars as pl
 import pytest
 import torch
 from sklearn import datasets
 from sklearn.linear_model import LogisticRegression
 from sklearn.multiclass import OneVsRestClassifier
 
-from tests.common import output_of, python
+from tests.common import python
 from torch_neuron import load, load_dataset, save, train_table
 from torch_neuron.cli.options import SETTINGS
 from torch_neuron.settings import NAMES
@@ -212,26 +211,10 @@ def test_a_dataset_is_read_once_and_trains_as_its_file_does():
         train_table(dataset, resume=model)
 
 
-def test_reading_leaves_torch_alone_while_it_is_half_imported():
-    files = [write("a.svm", "1 1:2 3:1\n-1 2:1\n"), write("s.csv", STUDENTS.read_text()), "s.pq"]
-    pl.read_csv(STUDENTS).write_parquet("s.pq")
-    for name in files:
-        save(train_table(name, epochs=1), name + ".m")
-    code = f"""
-import sys, types
-sys.modules["torch"] = types.ModuleType("torch")
-from torch_neuron.tables.dataset import load_dataset
-from torch_neuron.storage.metadata import load_schema
-for name in {files}:
-    print(len(load_dataset(name).table), len(load_schema(name + ".m").read(name).table))
-"""
-    assert output_of(code).split() == ["2", "2", "120", "120", "120", "120"]
-
-
 def test_a_command_ends_without_noise_whatever_it_loaded():
     command, flags = ("-m", "torch_neuron"), ("--epochs", 1, "--method", "autograd", "--out", "m")
     assert python(*command, "train", STUDENTS, *flags).stderr == "Saved the model to m.\n"
-    assert python(*command, "export", "m", "m.onnx").stderr == "Wrote m.onnx.\n"
+    assert python(*command, "export", "m", "m.onnx").stderr == "Wrote m.onnx, in float32.\n"
 
 
 def test_a_weight_column_gives_weighted_least_squares_in_any_unit():

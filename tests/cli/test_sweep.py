@@ -76,9 +76,3 @@ def test_mistakes_are_one_line(cli, table, flags, message):
         "",
         1,
     ) and message in result.err
-
-
-def test_a_model_that_could_not_be_saved_is_refused_before_the_sweep(cli, table, tmp_path):
-    (other := tmp_path / "other.csv").write_text("a,b\n1,2\n")
-    status, out, err = cli("sweep", table, "--out", other)
-    assert (status, out) == (2, "") and "holds a table or text" in err

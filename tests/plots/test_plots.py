@@ -2,7 +2,9 @@ import io
 import math
 import subprocess
 import sys
+from xml.etree import ElementTree
 
+import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
@@ -96,6 +98,24 @@ def test_names_stay_text():
     plots.heat_map([1], [0], [[1]], label="$^$", ax=right)
     left.figure.savefig(io.BytesIO())  # mathtext would refuse these names
     assert left.get_xlabel() == "$a^$" and labels(left)[:2] == labels(middle) == names
+
+
+@pytest.mark.parametrize("characters", ["\0\x01\x1b\t\x85", "\ud800\uffff"], ids=ascii)
+def test_control_characters_in_any_text_are_spelled_out_in_an_svg(characters, tmp_path):
+    name = f"<!--$a{characters}^$-->"
+    left, middle, right = plots.canvas(3, size=(12, 8))
+    names = {"feature_names": [name] * 2, "class_names": [name] * 2, "title": name}
+    plots.boundary(STEP, BITS, AND, **names, ax=left)
+    plots.error_curve({name: [1, 2]}, xlabel=name, ylabel=name, ax=middle)
+    plots.heat_map([1, 2], [0], [[1], [math.nan]], label=name, missing=name, ax=right)
+    with matplotlib.rc_context({"svg.fonttype": "none"}):
+        plots.save(left, tmp_path / "names.svg")
+    shown = "".join(ElementTree.parse(tmp_path / "names.svg").getroot().itertext())
+    assert shown.count(ascii(name).strip("'")) == 10
+
+
+def test_a_very_long_name_is_cut():
+    assert len(plots.error_curve([1], title="x" * 10**6, ax=new()).get_title()) == 201
 
 
 def test_a_run_that_met_its_goal_ends_under_the_line():

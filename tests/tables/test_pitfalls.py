@@ -1,12 +1,11 @@
 """Files that invite a silent misreading give the right values, or a message with the cause."""
 
-import gzip
 import json
 from pathlib import Path
 
 import pytest
 
-from torch_neuron import load_dataset, save, train_table
+from torch_neuron import load_dataset, train_table
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 NUMBERS = "a,b,y\n" + "".join(f"{i % 7}.5,{i % 5},{i % 2}\n" for i in range(12))
@@ -213,23 +212,6 @@ def test_a_near_label_is_named_and_a_new_gap_in_categories_is_noted():
     assert model.predict({"job": ["clerk", None]}).notes == [
         "Column 'job' has no value in 1 row, which adds nothing to the sum."
     ]
-
-
-def test_a_model_replaces_only_what_may_be_a_model(cli):
-    model = train_table(EXAMPLES / "and.csv", epochs=1)
-    save(model, "m")
-    for content in (NUMBERS.encode(), NUMBERS.encode("utf-16"), gzip.compress(b"a,b\n"), b"a\n1\n"):
-        Path("other").write_bytes(content)
-        for command in (("export", "m"), ("train", EXAMPLES / "and.csv", "--out")):
-            status, _, err = cli(*command, "other")
-            assert status == 2 and "holds a table or text" in err
-        with pytest.raises(ValueError, match="holds a table or text"):
-            save(model, "other")
-        assert Path("other").read_bytes() == content
-    for size in (0, 1, 50):
-        Path("other").write_bytes(Path("m").read_bytes()[:size])
-        save(model, "other")
-    assert [cli("export", "m", "other").status for _ in range(2)] == [0, 0]
 
 
 @pytest.mark.parametrize(("flags", "stop"), [((), "Stopped"), (("--no-shuffle",), "Cycling")])

@@ -1,13 +1,17 @@
 """The `torch-neuron` command. Its modules import the heavy libraries only inside a command."""
 
-import io
+import atexit
+import gc
 import sys
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import typer
 
 from torch_neuron.cli import demo, explain, separable, sweep, tables
-from torch_neuron.cli.startup import rare_collections
+from torch_neuron.cli.output import tell, use_utf8
+
+# Typer raises this for a mistyped command or flag. Before 0.27.2 it has no public name.
+UsageError: Any = typer.BadParameter.__base__
 
 app = typer.Typer(
     help="The single neuron and single-layer perceptron: train, explain and check.",
@@ -29,22 +33,32 @@ app.command()(explain.check)
 app.command()(separable.separable)
 
 
-def _refuse(message: str) -> NoReturn:
-    print(f"torch-neuron: {message}", file=sys.stderr)
-    sys.exit(2)
-
-
 def main() -> None:
     """Run a command. A user's mistake ends as a line or two on standard error and status 2."""
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a symbol that it cannot encode is no mistake
-        sys.stdout.reconfigure(errors="backslashreplace")
+    use_utf8()
+    # Importing torch makes a million lasting objects. Searching them for garbage, as they are
+    # made and again at the exit, would add a third to the time of a small command.
+    gc.set_threshold(50_000)
+    atexit.register(_skip_last_collection)
+
+    arguments = sys.argv[1:] or ["--help"]
     try:
-        with rare_collections():
-            arguments = sys.argv[1:] or ["--help"]
-            sys.exit(app(arguments, prog_name="torch-neuron", standalone_mode=False))
-    except typer.TyperException as error:
+        status = app(arguments, prog_name="torch-neuron", standalone_mode=False)
+    except UsageError as error:
         _refuse(error.format_message())
     except OSError as error:
         _refuse(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     except (ValueError, ArithmeticError) as error:  # DivergenceError is an ArithmeticError
         _refuse(str(error))
+    sys.exit(status)
+
+
+def _refuse(message: str) -> NoReturn:
+    tell(f"torch-neuron: {message}")
+    sys.exit(2)
+
+
+def _skip_last_collection() -> None:
+    # Triton and ONNX print a warning for each of their objects that is never collected.
+    if "triton" not in sys.modules and "onnx" not in sys.modules:
+        gc.freeze()

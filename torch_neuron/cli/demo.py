@@ -1,11 +1,11 @@
 """The `demo` command."""
 
-import shlex
-import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
+
+from torch_neuron.cli.output import tell, tensorboard_hint
 
 
 def demo(
@@ -18,6 +18,4 @@ def demo(
     from torch_neuron.classroom.lecture import lecture
 
     print(lecture(device, log_dir / "demo"))
-    # `make demo` activates no environment, so TensorBoard is named by way of this Python.
-    command = shlex.join([sys.executable, "-m", "tensorboard.main", "--logdir", str(log_dir)])
-    print(f"\nTo see δ fall (the tag train/delta), run\n  {command}", file=sys.stderr)
+    tell(f"\nThe tag train/delta shows δ falling. {tensorboard_hint(log_dir)}")

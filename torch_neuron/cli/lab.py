@@ -1,13 +1,13 @@
 """The options and the output folder that the scripts in experiments/ share."""
 
 import argparse
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from torch_neuron import checks, plots
+from torch_neuron.cli.output import tell, tensorboard_hint, use_utf8
 from torch_neuron.settings import CHOICES
 from torch_neuron.tensors import as_device
 from torch_neuron.training.board import new_folder
@@ -33,6 +33,7 @@ def run(main: Callable[..., None], about: str, *, method: bool = True, **more: i
 
     Each of `more` is passed on as well: a count with this default, or a path with this help.
     """
+    use_utf8()
     parser = argparse.ArgumentParser(description=about)
     parser.add_argument("--device", default="cpu", help="cpu (default) or cuda")
     parser.add_argument("--log-dir", default="runs", help="for logs and pictures (default: runs)")
@@ -50,8 +51,10 @@ def run(main: Callable[..., None], about: str, *, method: bool = True, **more: i
         for name, value in own.items():
             if isinstance(value, int):
                 checks.whole(f"--{name}", value, 1)
-        folder = new_folder(typed["log_dir"], Path(main.__code__.co_filename).stem)
-        main(Lab(typed["device"], typed.get("method", "manual"), folder), **own)
+        script = Path(main.__code__.co_filename).stem
+        folder = new_folder(typed["log_dir"], script)
+        lab = Lab(typed["device"], typed.get("method", "manual"), folder)
+        main(lab, **own)
     except (ValueError, OSError) as error:
         parser.exit(2, f"{parser.prog}: {error}\n")
-    print(f"\nPictures and logs are in {folder}; open them with TensorBoard.", file=sys.stderr)
+    tell(f"\nPictures and logs are in {folder}. {tensorboard_hint(folder)}")

@@ -1,16 +1,19 @@
 """The `sweep` command."""
 
 import os
-import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from torch_neuron.cli.options import TRAINING, AsJson, option, with_flags
-from torch_neuron.cli.tables import Data, check_outputs, read_dataset
+from torch_neuron.cli.output import check_outputs, tell, tensorboard_hint
+from torch_neuron.cli.tables import Data, train_and_save
 from torch_neuron.settings import GRID
+
+if TYPE_CHECKING:
+    from torch_neuron.training.trials import Sweep
 
 MOST_VALUES = 1_000_000
 
@@ -25,36 +28,10 @@ AXES = {
     "weight_decay": _values("0,0.01 or LOW:HIGH:COUNT, in equal ratios. Default: train's."),
     "seed": _values("1,2,3 or FIRST:LAST. Default: 0:2."),
 }
+SHARED_BY_TRIALS = {name: flag for name, flag in TRAINING.items() if name not in GRID}
 
 
-def _parse(name: str, text: str) -> Sequence[float]:
-    import numpy as np
-
-    try:
-        if ":" not in text:
-            return [(int if name == "seed" else float)(part) for part in text.split(",")]
-        if name == "seed":
-            first, last = map(int, text.split(":"))
-            return range(first, last + 1)
-        low, high, count = text.split(":")
-        if not 0 < int(count) <= MOST_VALUES or (
-            name != "momentum" and float(low) * float(high) <= 0
-        ):
-            raise ValueError
-        spread = np.linspace if name == "momentum" else np.geomspace
-        # Six digits, so that a value in the table can be typed again exactly.
-        return [float(f"{value:.6g}") for value in spread(float(low), float(high), int(count))]
-    except ValueError:
-        form = {"seed": "FIRST:LAST", "momentum": "LOW:HIGH:COUNT"}.get(
-            name, "LOW:HIGH:COUNT above 0"
-        )
-        raise ValueError(
-            f"--{name.replace('_', '-')} takes numbers with commas between them, or {form} "
-            f"(at most {MOST_VALUES:,} values), not {text!r}"
-        ) from None
-
-
-@with_flags(axes=AXES, options={k: v for k, v in TRAINING.items() if k not in GRID})
+@with_flags(axes=AXES, options=SHARED_BY_TRIALS)
 def sweep(
     data: Data,
     axes: dict[str, list[str]],
@@ -77,46 +54,101 @@ def sweep(
     """Train a grid of lr, momentum, weight decay and seed on a table, and rank the trials."""
     if as_csv and as_json:
         raise ValueError("choose one of --csv and --json")
-    check_outputs(out, plot, [data, validation])
+    check_outputs([data, validation], out=out, plot=plot, log_dir=log_dir)
     grid: dict[str, Any] = {name: _parse(name, ",".join(texts)) for name, texts in axes.items()}
     if options.get("device") == "cuda" and "LOCAL_RANK" in os.environ:
         options["device"] = f"cuda:{os.environ['LOCAL_RANK']}"  # torchrun: a GPU for each rank
-    dataset = read_dataset(data, options)
 
+    from torch_neuron.tables.dataset import load_dataset
+    from torch_neuron.tables.options import OPTIONS, take
     from torch_neuron.tables.sweep import sweep_table
     from torch_neuron.training.ranks import join
 
-    own: dict[str, Any] = {"fresh_weights": fresh_weights, "log_dir": log_dir, "log_best": log_best}
+    dataset = load_dataset(data, **take(options, OPTIONS))
     result, notes = sweep_table(
-        dataset, holdout=holdout, validation=validation, **options | own | grid
+        dataset,
+        holdout=holdout,
+        validation=validation,
+        fresh_weights=fresh_weights,
+        log_dir=log_dir,
+        log_best=log_best,
+        **options,
+        **grid,
     )
-    if join().rank:
+    if join().rank > 0:  # Under torchrun, only the first process reports.
         return
-    print(*notes, sep="\n", file=sys.stderr)
-    print(
-        result.to_csv().rstrip() if as_csv else result.to_json() if as_json else result.summary(top)
-    )
-    if log_dir:
-        print(f"See the best trials with: tensorboard --logdir {result.log_dir}", file=sys.stderr)
-    if plot:
-        from torch_neuron import plots
 
-        label = result.ranked_by[0]
-        picture = plots.heat_map(
-            *result.heat(), label=label, log="loss" in label, ax=plots.canvas()[0]
-        )
-        plots.save(picture, plot)
+    # The model is saved before anything is printed, and the ranking is printed even if that fails.
+    try:
+        if out:
+            train_and_save(dataset, out, holdout=0, **(options | _best_settings(result)))
+    finally:
+        tell(*notes)
+        if as_csv:
+            print(result.to_csv().rstrip(), flush=True)
+        elif as_json:
+            print(result.to_json(), flush=True)
+        else:
+            print(result.summary(top), flush=True)
     if out:
-        from torch_neuron.storage import store
-        from torch_neuron.tables.train import train_table
+        tell(f"Trained trial {result.best_trial['trial']}'s settings on all rows; saved to {out}.")
+    if result.log_dir:
+        tell(tensorboard_hint(result.log_dir))
+    if plot:
+        _draw(result, plot)
 
-        best = result.best_trial
-        shared = {name: getattr(result.settings, name) for name in ("keep", "batch_size")}
-        model = train_table(
-            dataset, holdout=0, **options | shared | {name: best[name] for name in GRID}
-        )
-        store.save(model, out)
-        print(
-            f"Trained trial {best['trial']}'s settings on all rows; saved to {out}.",
-            file=sys.stderr,
-        )
+
+def _best_settings(result: "Sweep") -> dict[str, Any]:
+    settings = {name: result.best_trial[name] for name in GRID}
+    # The defaults of these two depend on the number of rows, which is about to grow.
+    settings["keep"] = result.settings.keep
+    settings["batch_size"] = result.settings.batch_size
+    return settings
+
+
+def _draw(result: "Sweep", path: Path) -> None:
+    from torch_neuron import plots
+
+    figure = result.ranked_by[0]
+    lrs, momenta, values = result.heat()
+    (ax,) = plots.canvas()
+    plots.heat_map(lrs, momenta, values, label=figure, log="loss" in figure, ax=ax)
+    plots.save(ax, path)
+
+
+def _parse(name: str, text: str) -> Sequence[float]:
+    """The values of one setting, from a list or a range as the user typed it."""
+    try:
+        if name == "seed":
+            return _seeds(text)
+        return _numbers(text, equal_ratios=name != "momentum")
+    except ValueError:
+        forms = {"seed": "FIRST:LAST", "momentum": "LOW:HIGH:COUNT"}
+        form = forms.get(name, "LOW:HIGH:COUNT above 0")
+        raise ValueError(
+            f"--{name.replace('_', '-')} takes numbers with commas between them, or {form} "
+            f"(at most {MOST_VALUES:,} values), not {text!r}"
+        ) from None
+
+
+def _seeds(text: str) -> Sequence[int]:
+    if ":" not in text:
+        return [int(part) for part in text.split(",")]
+    first, last = text.split(":")
+    return range(int(first), int(last) + 1)
+
+
+def _numbers(text: str, equal_ratios: bool) -> list[float]:
+    import numpy as np
+
+    if ":" not in text:
+        return [float(part) for part in text.split(",")]
+    first, last, how_many = text.split(":")
+    low, high, count = float(first), float(last), int(how_many)
+    if not 0 < count <= MOST_VALUES:
+        raise ValueError("too few or too many values")
+    if equal_ratios and low * high <= 0:
+        raise ValueError("equal ratios never reach or pass 0")
+    values = np.geomspace(low, high, count) if equal_ratios else np.linspace(low, high, count)
+    # Six digits, so that a value in the table can be typed again exactly.
+    return [float(f"{value:.6g}") for value in values]

@@ -189,7 +189,8 @@ def heat_map(
     hatched = f"   (hatched: {missing})" if len(known) < grid.size else ""
     ax.add_artist(Rectangle((0, 0), 1, 1, transform=ax.transAxes, **HATCH))
     if len(known):
-        ax.figure.colorbar(image, ax=ax).set_label(label, fontsize=13, **style.LITERAL)
+        bar = ax.figure.colorbar(image, ax=ax)
+        bar.set_label(style.literal(label), fontsize=13, **style.LITERAL)
     if max(grid.shape) <= 10:
         texts = [f"{value:.0f}" if 100 <= abs(value) < 1e5 else f"{value:.3g}" for value in known]
         longest = max(map(len, texts), default=1)

@@ -10,6 +10,22 @@ from pathlib import Path
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from torch_neuron.plots.style import literal
+from torch_neuron.storage import atomic
+from torch_neuron.storage.atomic import Kind
+
+JPEG = Kind.starting_with("a JPEG picture", rb"\xff\xd8\xff")
+KINDS = {
+    "png": Kind.starting_with("a PNG picture", rb"\x89PNG"),
+    # The first element must be <svg>. A declaration or a comment may stand before it.
+    "svg": Kind.starting_with("an SVG picture", rb"[^<]{0,8}(<[?!][^<]*)*<svg"),
+    # Most PDF files are documents. Those that Matplotlib drew have this second line.
+    "pdf": Kind.starting_with("a PDF of a plot", rb"%PDF-...\n%\xac\xdc \xab\xba"),
+    "jpg": JPEG,
+    "jpeg": JPEG,
+    "webp": Kind.starting_with("a WebP picture", rb"RIFF....WEBP"),
+    "gif": Kind.starting_with("a GIF picture", rb"GIF8[79]a"),
+}
 STILL = ("png", "svg", "pdf", "jpg", "jpeg", "webp")
 DPI = 120
 
@@ -27,20 +43,19 @@ class Gif:
 
 def check_file(path: str | PathLike[str], formats: tuple[str, ...] = STILL) -> str:
     """The format that `path` asks for. Call it before long work, so that a slip costs nothing."""
-    path = Path(path)
-    if (kind := path.suffix.lower().removeprefix(".")) not in formats:
+    ending = Path(path).suffix.lower().removeprefix(".")
+    if ending not in formats:
         endings = ", ".join(f".{name}" for name in formats)
         raise ValueError(f"cannot save this picture as {str(path)!r}: end the name in {endings}")
-    if not path.parent.is_dir():
-        raise ValueError(f"cannot save {str(path)!r}: there is no folder {str(path.parent)!r}")
-    return kind
+    atomic.check_destination(path, KINDS[ending])
+    return ending
 
 
-def _encoded(picture: Axes | Figure | Gif, kind: str) -> bytes:
+def _encoded(picture: Axes | Figure | Gif, ending: str) -> bytes:
     if isinstance(picture, Gif):
         return picture.data
     buffer = io.BytesIO()
-    picture.figure.figure.savefig(buffer, format=kind, dpi=DPI, bbox_inches="tight")
+    picture.figure.figure.savefig(buffer, format=ending, dpi=DPI, bbox_inches="tight")
     return buffer.getvalue()
 
 
@@ -59,13 +74,15 @@ def save(
     if path is None and log_dir is None:
         raise ValueError("save needs a path, a log_dir or both")
     formats = ("gif",) if isinstance(picture, Gif) else STILL
-    kind = formats[0] if path is None else check_file(path, formats)
-    data = _encoded(picture, kind)  # first, so that a failure leaves an older file whole
+    logged = formats[0]  # TensorBoard shows a PNG or a GIF.
+    ending = logged if path is None else check_file(path, formats)
+    data = _encoded(picture, ending)
     if path is not None:
-        Path(path).write_bytes(data)
+        atomic.write(path, data, KINDS[ending])
     if log_dir is not None:
         name = tag or ("picture" if path is None else Path(path).stem)
-        _log(data if kind == formats[0] else _encoded(picture, "png"), Path(log_dir), name)
+        image = data if ending == logged else _encoded(picture, logged)
+        _log(image, Path(log_dir), literal(name))
 
 
 def _log(image: bytes, folder: Path, tag: str) -> None:

@@ -1,5 +1,6 @@
 """What all pictures share: sizes fit for a slide, and shapes that differ as well as colours."""
 
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +14,22 @@ DASHES: tuple[Any, ...] = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)))
 WIDTH, HEIGHT = 6.6, 4.8  # of one panel, in inches
 # Users' names are shown as they are, never read as mathtext or TeX.
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
+UNDRAWABLE = ("Cc", "Cs", "Cn")  # Unicode's control characters, half characters and unused codes
+LONGEST_TEXT = 200  # A picture grows to hold its labels, so longer ones are cut.
+
+
+def literal(name: object) -> str:
+    """A user's text with its control characters spelled out, since an SVG may not hold them."""
+    text = str(name)
+    if len(text) > LONGEST_TEXT:
+        text = text[:LONGEST_TEXT] + "…"
+    characters = []
+    for character in text:
+        if character != "\n" and unicodedata.category(character) in UNDRAWABLE:
+            characters.append(character.encode("unicode_escape").decode())
+        else:
+            characters.append(character)
+    return "".join(characters)
 
 
 def canvas(columns: int = 1, rows: int = 1, size: tuple[float, float] | None = None) -> list[Axes]:
@@ -41,11 +58,11 @@ def look(index: int, **more: Any) -> dict[str, Any]:
 
 
 def name_axes(ax: Axes, x: object, y: object, title: str | None) -> None:
-    ax.set_xlabel(str(x), fontsize=13, **LITERAL)
-    ax.set_ylabel(str(y), fontsize=13, **LITERAL)
+    ax.set_xlabel(literal(x), fontsize=13, **LITERAL)
+    ax.set_ylabel(literal(y), fontsize=13, **LITERAL)
     ax.tick_params(labelsize=11)
     if title is not None:
-        ax.set_title(title, fontsize=14, **LITERAL)
+        ax.set_title(literal(title), fontsize=14, **LITERAL)
 
 
 def legend(owner: Any, entries: Sequence[tuple[Artist, object]], **options: Any) -> None:
@@ -53,4 +70,4 @@ def legend(owner: Any, entries: Sequence[tuple[Artist, object]], **options: Any)
     handles = [handle for handle, _ in entries]
     box = owner.legend(handles, [" "] * len(entries), **({"fontsize": 11} | options))
     for text, (_, label) in zip(box.get_texts(), entries, strict=True):
-        text.set(text=str(label), **LITERAL)
+        text.set(text=literal(label), **LITERAL)

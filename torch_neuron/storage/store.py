@@ -1,103 +1,148 @@
-"""The model file: one safetensors file, whose metadata is JSON. docs/model-file.md describes it."""
+"""`save` and `load`. docs/model-file.md describes the file."""
 
 import json
-from dataclasses import asdict
 from os import PathLike
 from typing import Any
 
-import safetensors.torch
 import torch
 
 from torch_neuron.neuron import Neuron
-from torch_neuron.storage import atomic
-from torch_neuron.storage.metadata import FORMAT, INDEXED, VERSION, no_columns, opened, schema_of
-from torch_neuron.tables.encoding import Encoding
-from torch_neuron.tables.evaluation import Evaluation
+from torch_neuron.storage import atomic, container, version_1
+from torch_neuron.storage.container import DESCRIPTION, MODEL
+from torch_neuron.storage.description import Description, Table, require, to_json, validated
+from torch_neuron.storage.tensors import (
+    Tensors,
+    pack_features,
+    pack_layer,
+    pack_run,
+    unpack_features,
+    unpack_layer,
+    unpack_run,
+)
+from torch_neuron.tables.encoding import AnyEncoding, Encoding
 from torch_neuron.tables.model import TableModel
-from torch_neuron.training.fit import form_of
+from torch_neuron.tables.text import printable
 from torch_neuron.training.run import Run
 
-FIGURES = ("training", "held_out")
+LONGEST_FAULT = 300  # characters in a message, which may quote a damaged file
 
 
 def save(model: TableModel | Neuron, path: str | PathLike[str], run: Run | None = None) -> None:
     """Write a table's model, or a neuron and, so that it can be resumed, its run."""
     if not isinstance(model, TableModel | Neuron):
         raise ValueError(f"save takes a Neuron or a TableModel, not {type(model).__name__}")
-    neuron = model.neuron if isinstance(model, TableModel) else model
-    if not all(parameter.isfinite().all() for parameter in neuron.parameters()):
-        raise ValueError("the neuron has a weight that is NaN or infinite, so it is not saved")
-    tensors = {name: t.cpu().contiguous() for name, t in neuron.state_dict().items()}
-    frozen = [name for name, parameter in neuron.named_parameters() if not parameter.requires_grad]
-    facts: dict[str, Any] = {"neuron": form_of(neuron) | {"frozen": frozen}}
-    arrays = {}
-    if isinstance(model, TableModel):
-        run, encoding = run or model.run, model.encoding
-        table = {"target": asdict(model.target), "missing": model.missing, "planned": model.planned}
-        table |= {name: (e := getattr(model, name)) and e.to_dict() for name in FIGURES}
-        if isinstance(encoding, Encoding):
-            facts["table"] = table | asdict(encoding)
-        else:
-            facts["table"] = table | {"sparse": encoding.sparse}
-            arrays = {f"features.{name}": getattr(encoding, name) for name in INDEXED}
-    if run is not None:
-        parts, facts["run"] = run.to_parts()
-        arrays |= {f"run.{name}": array for name, array in parts.items()}
-    tensors |= {name: torch.tensor(array) for name, array in arrays.items()}
-    metadata = {"format": FORMAT, "format_version": str(VERSION)}
-    metadata |= {name: json.dumps(value) for name, value in facts.items()}
     sources = model.sources if isinstance(model, TableModel) else ()
-    atomic.write(path, safetensors.torch.save(tensors, metadata), sources)
+    with atomic.uninterrupted():  # Ctrl-C at the last moment must not cost a finished run.
+        description, tensors = _pack(model, run)
+        text = bytearray(to_json(description))
+        tensors[DESCRIPTION] = torch.frombuffer(text, dtype=torch.uint8)
+        atomic.write(path, container.pack(tensors), MODEL, sources)
 
 
 def load(path: str | PathLike[str]) -> Any:
     """The `TableModel` or `Neuron` that `save` wrote, on the CPU. No code in the file is run."""
-    with opened(path, "pt") as file:  # once, so that a save meanwhile cannot mix two models
-        return _table_model(file) if "table" in file.metadata() else _trained(file)[0]
+    model, _ = _read(path)
+    return model
 
 
 def load_run(path: str | PathLike[str]) -> Run:
     """The run that was saved with a neuron, for `fit(..., resume=run)`."""
-    with opened(path, "pt") as file:
-        run = _trained(file)[1]
+    _, run = _read(path)
     if run is None:
         raise ValueError(f"{path} holds no run; write one with save(neuron, path, run)")
     return run
 
 
 def load_table_model(path: str | PathLike[str]) -> TableModel:
-    if not isinstance(model := load(path), TableModel):
-        raise no_columns(path)
+    model, _ = _read(path)
+    if not isinstance(model, TableModel):
+        raise ValueError(
+            f"{path} holds a bare neuron, which knows no columns; use a model from "
+            "`torch-neuron train`, or load it in Python"
+        )
     return model
 
 
-def _table_model(file: Any) -> TableModel:
-    schema, facts = schema_of(file), json.loads(file.metadata()["table"])
-    training, held_out = (facts[name] and Evaluation(**facts[name]) for name in FIGURES)
-    parts = schema.encoding, schema.target, schema.missing, _neuron(file), _run(file)
-    return TableModel(*parts, facts["planned"], training, held_out)
+def _pack(model: TableModel | Neuron, run: Run | None) -> tuple[Description, Tensors]:
+    tensors: Tensors = {}
+    table = None
+    if isinstance(model, TableModel):
+        table, tensors = _pack_table(model)
+        run = run or model.run
+        model = model.neuron
+
+    layers = []
+    for index, neuron in enumerate([model]):
+        layer, layer_tensors = pack_layer(index, neuron)
+        layers.append(layer)
+        tensors |= layer_tensors
+
+    run_facts = None
+    if run is not None:
+        run_facts, run_tensors = pack_run(run)
+        tensors |= run_tensors
+    return Description(layers, run_facts, table), tensors
 
 
-def _trained(file: Any) -> tuple[Neuron, Run | None]:
-    return _neuron(file), _run(file) if "run" in file.metadata() else None
+def _pack_table(model: TableModel) -> tuple[Table, Tensors]:
+    if isinstance(model.encoding, Encoding):
+        encoding, sparse, tensors = model.encoding, False, {}
+    else:
+        encoding, sparse, tensors = None, model.encoding.sparse, pack_features(model.encoding)
+    table = Table(
+        encoding=encoding,
+        sparse=sparse,
+        target=model.target,
+        missing=tuple(model.missing),
+        planned=model.planned,
+        training=model.training,
+        held_out=model.held_out,
+        needs_float64=model.needs_float64,
+    )
+    return table, tensors
 
 
-def _run(file: Any) -> Run:
-    names = (name for name in list(file.keys()) if name.startswith("run."))
-    arrays = {name.removeprefix("run."): file.get_tensor(name).clone().numpy() for name in names}
-    return Run.from_parts(arrays, json.loads(file.metadata()["run"]))
+def _read(path: str | PathLike[str]) -> tuple[TableModel | Neuron, Run | None]:
+    version, metadata, tensors = container.unpack(path)
+    try:
+        if version == 1:
+            values, tensors = version_1.migrate(metadata, tensors)
+        else:
+            text = tensors.pop(DESCRIPTION, torch.empty(0))
+            require(text.dtype == torch.uint8, "its description is missing")
+            values = json.loads(text.numpy().tobytes())
+        return _unpack(validated(values), tensors)
+    except (ValueError, RecursionError) as error:
+        fault = printable(str(error)[:LONGEST_FAULT])
+        raise ValueError(f"{path} is damaged: {fault}") from None
 
 
-def _neuron(file: Any) -> Neuron:
-    form = json.loads(file.metadata()["neuron"])
-    frozen, weight = form.pop("frozen"), file.get_tensor("weight")
-    if weight.shape != (form["out_features"], form["in_features"]):
-        raise ValueError(f"weights of shape {tuple(weight.shape)}")
-    form["dtype"] = weight.dtype
-    neuron = Neuron(**form, seed=0)
-    neuron.load_state_dict({name: file.get_tensor(name) for name in neuron.state_dict()})
-    for name, parameter in neuron.named_parameters():
-        if not parameter.isfinite().all():
-            raise ValueError("a weight is NaN or infinite")
-        parameter.requires_grad = name not in frozen
-    return neuron
+def _unpack(description: Description, tensors: Tensors) -> tuple[TableModel | Neuron, Run | None]:
+    layers = [unpack_layer(i, layer, tensors) for i, layer in enumerate(description.layers)]
+    require(len(layers) == 1, f"it has {len(layers)} layers, and a neuron has one")
+    model: TableModel | Neuron = layers[0]
+    run = None
+    if description.run is not None:
+        run = unpack_run(description.run, tensors)
+        if description.table is not None:
+            model = _unpack_table(description.table, layers, run, tensors)
+    require(not tensors, f"nothing describes the tensors {sorted(tensors)}")
+    return model, run
+
+
+def _unpack_table(table: Table, layers: list[Neuron], run: Run, tensors: Tensors) -> TableModel:
+    inputs, outputs = layers[0].in_features, layers[-1].out_features
+    encoding: AnyEncoding = table.encoding or unpack_features(inputs, table.sparse, tensors)
+    require(len(encoding.scale) == inputs, "the columns do not match the weights")
+    require(table.target.outputs == outputs, "the labels do not match the weights")
+    return TableModel(
+        encoding=encoding,
+        target=table.target,
+        missing=table.missing,
+        neuron=layers[0],
+        run=run,
+        planned=table.planned,
+        training=table.training,
+        held_out=table.held_out,
+        needs_float64=table.needs_float64,
+    )

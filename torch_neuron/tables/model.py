@@ -165,6 +165,7 @@ class TableModel(Predictor):
     held_out: Evaluation | None = None  # of a neuron trained alike, on rows that it never saw
     notes: Sequence[str] = ()
     sources: Sequence[Path] = ()  # data files, which `save` will not overwrite
+    needs_float64: bool | None = None  # for an export to predict alike; None if it is not known
 
     def __str__(self) -> str:
         return "\n".join([*self.notes, report.as_text(self)])

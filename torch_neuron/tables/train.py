@@ -16,6 +16,7 @@ from torch_neuron.tables.defaults import Recipe
 from torch_neuron.tables.evaluation import Evaluation
 from torch_neuron.tables.model import Predictor, TableModel
 from torch_neuron.tables.options import OPTIONS, READING, take
+from torch_neuron.tables.precision import float32_changes
 from torch_neuron.tables.read import files_of
 from torch_neuron.tables.table import find
 from torch_neuron.tensors import as_device
@@ -78,10 +79,14 @@ def train_table(
         recipe = defaults.recipe(rows, **options)
         model = _train(job, rows, recipe, dataset.reading.missing, list(dataset.table.notes))
         try:
-            parts = split.result()
-            return replace(model, held_out=parts and _held_out(job, *parts, model.missing, options))
+            return replace(model, held_out=_held_out(job, split.result(), model.missing, options))
         except KeyboardInterrupt:
             raise TableInterrupted(model) from None
+        except (ValueError, ArithmeticError, MemoryError) as error:
+            # The model is finished, and a failure of its test must not cost it.
+            cause = str(error) or "there was not enough memory"
+            note = f"There are no held-out figures, as training without those rows failed: {cause}"
+            return replace(model, notes=[*model.notes, note])
 
 
 class _Job(NamedTuple):
@@ -122,23 +127,34 @@ def _train(
     resume: Run | None = None,
 ) -> TableModel:
     parts = rows.encoding, rows.target, missing, recipe.neuron
-    planned = recipe.settings.epochs + (resume.epochs if resume else 0)
+    earlier_epochs = resume.epochs if resume else 0
+    planned = earlier_epochs + recipe.settings.epochs
     paths = job.files + files_of(job.validation)
     try:
         run = job.fit(Predictor(*parts), rows, recipe, resume, notes)
     except Interrupted as stop:
+        if stop.run.epochs == earlier_epochs:
+            # Nothing was learned, so there is no model that should take a good one's place.
+            raise KeyboardInterrupt from None
         model = TableModel(*parts, stop.run, planned, notes=notes, sources=paths)
         raise TableInterrupted(model) from None
     model = TableModel(*parts, run, planned, notes=notes, sources=paths)
     try:
-        return replace(model, training=model.score(rows))
+        figures = model.score(rows)
+        return replace(model, training=figures, needs_float64=float32_changes(model, rows))
     except KeyboardInterrupt:
         raise TableInterrupted(model) from None
 
 
 def _held_out(
-    job: _Job, training: Encoded, test: Encoded, missing: Sequence[str], options: dict[str, Any]
-) -> Evaluation:
+    job: _Job,
+    split: tuple[Encoded, Encoded] | None,
+    missing: Sequence[str],
+    options: dict[str, Any],
+) -> Evaluation | None:
+    if split is None:
+        return None
+    training, test = split
     recipe = defaults.recipe(training, **options)
     trial = Predictor(training.encoding, training.target, missing, recipe.neuron)
     job._replace(log_dir=None).fit(trial, training, recipe, None, [])
