@@ -9,6 +9,7 @@ import torch
 
 from torch_neuron import checks
 from torch_neuron.activations import ACTIVATIONS
+from torch_neuron.network import output_z
 from torch_neuron.neuron import Neuron
 from torch_neuron.settings import NAMES, Settings
 from torch_neuron.tensors import Array
@@ -116,7 +117,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     def _net(self, x: Any) -> Array:
         check_is_fitted(self)
         x = validate_data(self, x, reset=False, accept_sparse="csr", dtype=FLOATS)
-        return np.asarray(x @ self.coef_.T + self.intercept_)
+        return output_z(self.neuron_, x).numpy(force=True)
 
 
 def _row_weights(values: Any, rows: int) -> Array | None:
@@ -215,9 +216,7 @@ class NeuronClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     def decision_function(self, X: Any) -> Array:
         """The net input: (rows,) for two classes, positive for the second; else (rows, classes)."""
         net = self._net(X)
-        if net.shape[1] > 1:
-            return net
-        return np.where(np.abs(net[:, 0]) <= self.run_.band[0, 0], 0, net[:, 0])
+        return net if net.shape[1] > 1 else net[:, 0]
 
     def predict(self, X: Any) -> Array:
         net = self.decision_function(X)
@@ -284,4 +283,4 @@ class NeuronRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         return self
 
     def predict(self, X: Any) -> Array:
-        return self._net(X)
+        return self._net(X).reshape(-1, *self.coef_.shape[:-1])

@@ -144,7 +144,7 @@ def _settings(
         lr = 1 / float(squares.mean(dtype=float))  # at most 1 / the largest curvature
     else:
         lr = _step(squares, _weights(rows), linear) * (1 - given.get("momentum", 0))
-    if RULES[rule].on_mistakes and count < FEWEST_TO_SPLIT:
+    if RULES[rule].mistake_driven and count < FEWEST_TO_SPLIT:
         chosen["keep"] = "best"
     chosen["lr"] = float(f"{lr / neuron.gain**2:.2g}")
     return Settings().changed(**chosen | given | {"rule": rule})
