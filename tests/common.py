@@ -11,38 +11,57 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from torch_neuron import Neuron, Settings
+from torch_neuron import Network, Neuron, Settings
 from torch_neuron.activations import ACTIVATIONS
+from torch_neuron.network import neurons_of
 from torch_neuron.rules import RULES
-from torch_neuron.training.compare import updates_of
-from torch_neuron.training.plan import pose, weights_of
+from torch_neuron.training.compare import each_update
+from torch_neuron.training.fit import start_training
+from torch_neuron.training.problem import check_problem
 
 ROOT = Path(__file__).parents[1]
-PAIRS = [(rule.name, name) for rule in RULES.values() for name in rule.activations]
+ALL_PAIRS = [(rule.name, name) for rule in RULES.values() for name in rule.activations]
+PAIRS = [pair for pair in ALL_PAIRS if not ACTIVATIONS[pair[1]].joint]  # These suit one neuron.
 GATE = [[0, 0], [0, 1], [1, 0], [1, 1]]
 AND, XOR = [0, 0, 0, 1], [0, 1, 1, 0]
 LECTURE = {"lr": 0.45, "momentum": 0.9, "goal": 0.001, "goal_on": "delta"}
 
 
-def problem(activation, rows=12, inputs=3, outputs=1, seed=0, dtype=torch.float64, **options):
-    """A random neuron, inputs, and targets that it could output."""
+def problem(
+    activation, rows=12, inputs=3, outputs=1, seed=0, dtype=torch.float64, hidden=(), **options
+):
+    """A random neuron, or with `hidden` a network, with inputs and targets that it could output."""
     rng = np.random.default_rng(seed)
     x, t = rng.normal(size=(rows, inputs)) / inputs**0.5, rng.random((rows, outputs))
     entry = ACTIVATIONS[activation]
-    t = t.round() if entry.hard else t
-    t = 2 * t - 1 if entry.low < 0 else t
-    return Neuron(inputs, outputs, activation, dtype=dtype, seed=seed, **options), x, t
+    if entry.joint:
+        t = t.argmax(1)
+    elif entry.hard:
+        t = t.round()
+    if entry.low < 0:
+        t = 2 * t - 1
+    options |= {"activation": activation, "dtype": dtype, "seed": seed}
+    if hidden:
+        return Network(inputs, *hidden, outputs, **options), x, t
+    return Neuron(inputs, outputs, **options), x, t
 
 
-def flat(neuron):
-    """w1…wn and the bias if there is one, a row for each output."""
-    return weights_of(neuron)[:, : neuron.in_features + (neuron.bias is not None)]
+def flat(model):
+    """w1…wn and the bias if there is one, in a row for each output. A network's are one vector."""
+    matrices = [
+        torch.column_stack(list(layer.parameters())).numpy(force=True)
+        for layer in neurons_of(model)
+    ]
+    return matrices[0] if len(matrices) == 1 else np.concatenate(matrices, axis=None)
 
 
-def every_update(neuron, x, t, epochs, sample_weight=None, **settings):
-    """The weights after each update of `epochs` epochs, with the bias last."""
-    posed = pose(copy.deepcopy(neuron), x, t, Settings(**settings), None, sample_weight)
-    return np.concatenate([updates_of(posed, epoch + 1) for epoch in range(epochs)])
+def every_update(model, x, t, epochs, sample_weight=None, **settings):
+    """The parameters after each update: (updates, out, in + 1), or for a network (updates, n)."""
+    chosen = Settings(epochs=epochs, **settings)
+    checked = check_problem(copy.deepcopy(model), x, t, chosen, None, sample_weight)
+    groups = each_update(*start_training(checked), epochs)
+    path = np.concatenate([updates.params[1:] for updates in groups])
+    return path.reshape(len(path), model.out_features, -1) if isinstance(model, Neuron) else path
 
 
 def oracle(neuron, x, t, rule, lr, epochs, momentum=0, weight_decay=0, margin=0, number=float):
@@ -50,7 +69,8 @@ def oracle(neuron, x, t, rule, lr, epochs, momentum=0, weight_decay=0, margin=0,
 
     With `number=exact` it is arithmetic on paper.
     """
-    w = [number(v) for v in weights_of(neuron)[0]]
+    bias = 0 if neuron.bias is None else neuron.bias.item()
+    w = [number(v) for v in [*neuron.weight[0].tolist(), bias]]
     lr, momentum, decay, margin = map(number, (lr, momentum, weight_decay, margin))
     kind, gain, change = neuron.activation, number(neuron.gain), [0] * len(w)
     for row, target in list(zip(x, t, strict=True)) * epochs:

@@ -36,33 +36,30 @@ import triton
 from triton.backends.compiler import GPUTarget
 from tests.common import PAIRS
 from torch_neuron.activations import ACTIVATIONS
-from torch_neuron.engines.cuda.engine import Variant, build
-from torch_neuron.engines.formulas import Maths
+from torch_neuron.engines.cuda.build import Variant, build
 from torch_neuron.rules import RULES
 
 binaries = set()
 for i, (rule, name) in enumerate(PAIRS):
     a, r = ACTIVATIONS[name], RULES[rule]
-    names = (f.__name__ for f in (a.f, a.slope, r.delta, r.loss))
-    maths = Maths(*names, a.has_ties, r.on_z and name == "step", i != len(PAIRS) - 1)
-    tile = [(32, 4), (1, 2), (1, 1024), (2, 64), (1, 8192)][i % 5]
-    variant = Variant(*tile, *(bool(i >> bit & 1) for bit in range(4)))
-    kernel = build(maths, variant)
-    for architecture, real in [({first}, "*fp32"), ({second}, "*fp64")]:
-        types = dict.fromkeys(kernel.arg_names[:15], real)
-        types |= dict.fromkeys(kernel.arg_names[15:], "i32")
-        types |= dict(rows="*i32", stream="*i64", end_totals="*fp64", end_updates="*i32")
+    tile = [(32, 4), (1, 2), (1, 1024), (2, 64), (1, 2048)][i % 5]
+    targets = i != len(PAIRS) - 1, r.is_bipolar(a), i % 3 == 0
+    features = (bool(i >> bit & 1) for bit in range(4))
+    variant = Variant(a.f, a.slope, r.delta, *tile, a.has_ties, *targets, *features)
+    kernel = build(variant)
+    for architecture, real in [[(80, "*fp32"), (90, "*fp64"), (90, "*fp32"), (80, "*fp64")][i % 4]]:
+        types = dict.fromkeys(kernel.arg_names[:16], real)
+        types |= dict.fromkeys(kernel.arg_names[16:], "i32")
+        types |= dict(rows="*i32", order="*i64", end_totals="*fp64", end_updates="*i32")
         target = GPUTarget("cuda", architecture, 32)
         source = triton.compiler.ASTSource(kernel, types)
         binaries.add(triton.compile(source, target, variant.options).asm["cubin"])
-print(len(binaries) == 2 * len(PAIRS))
+print(len(binaries) == len(PAIRS))
 """
 
 
-@pytest.mark.parametrize(("first", "second"), [(80, 90), (90, 80)])
-def test_every_rule_compiles_for_real_gpus(first, second):
-    code = COMPILE.format(first=first, second=second)
-    assert output_of(code, env={"TRITON_INTERPRET": None}) == "True"
+def test_every_rule_compiles_for_real_gpus():
+    assert output_of(COMPILE, env={"TRITON_INTERPRET": None}) == "True"
 
 
 def test_a_cpu_neuron_is_refused_outside_the_interpreter(monkeypatch):

@@ -34,11 +34,9 @@ class Engines:
         if backend in COMPILED and (reason := objection(backend, job)):
             raise ValueError(f"backend {backend!r} cannot serve: {reason}")
         if backend == "auto":
-            self.backend = "torch"
-            if method == "manual" and is_classroom_sized(job) and not surely_long:
+            self.backend = _fastest(job) if method == "manual" else "torch"
+            if self.backend != "torch" and is_classroom_sized(job) and not surely_long:
                 self.torch_epochs = CLASSROOM_UPDATES // job.batches
-            if method == "manual":
-                self.backend = _fastest(job)
 
     def at(self, epoch: int) -> Engine:
         """The engine that trains the next epoch after `epoch` whole ones."""
@@ -52,7 +50,7 @@ class Engines:
         # Shuffling in Python costs a microsecond a row, which is little beside a torch step.
         torch_is_quick = job.batch_size > 4 or job.device.type != "cpu" or len(trials) > 1
         many_rows = job.data.rows * count * len(trials) > 500 and epoch >= self.torch_epochs
-        if False and (self.at(epoch).name == "numba" or (torch_is_quick and many_rows)):
+        if job.shuffle and (self.at(epoch).name == "numba" or (torch_is_quick and many_rows)):
             from torch_neuron.engines.cpu.build import compiled_shuffle
 
             return order.row_orders(job, trials, epoch, count, compiled_shuffle())
@@ -68,6 +66,8 @@ class Engines:
 
     @cached_property
     def _compiled(self) -> Engine:
+        if objection(self.backend, self.job):
+            return self._torch
         engine: Engine = import_module(COMPILED[self.backend]).CompiledEngine(self.job)
         return engine
 
@@ -88,7 +88,7 @@ def objection(backend: str, job: Job) -> str | None:
 
 def _fastest(job: Job) -> str:
     if job.device.type == "cpu":
-        return "torch"  # TEMPORARY
+        return "numba"
     # From 256 rows a batch, torch's matrix products keep a GPU busier than the kernel does.
     if job.device.type == "cuda" and job.batch_size < 256 and not objection("triton", job):
         return "triton"

@@ -1,76 +1,77 @@
-"""Serves the formulas of `activations` and `rules` to a compiler, unchanged.
+"""Hands plain Python functions, such as those of `activations` and `rules`, to a compiler.
 
-Each function is copied into one namespace where torch's primitives are replaced by the compiler's
-own, and where `f`, `slope`, `delta_of` and `loss_of` stand for the job's choice of formulas.
+A function is copied, and the copy gets other globals: the compiler's own version of each torch
+function, a compiled copy of each function that it calls, and the constants of this build. So every
+formula is written once, and a feature that a constant switches off leaves no trace in a loop.
 """
 
-from collections.abc import Callable, Iterable
-from types import FunctionType, ModuleType
-from typing import Any, NamedTuple
+import dis
+from collections.abc import Callable
+from functools import cache
+from types import FunctionType
+from typing import Any
 
-from torch_neuron import activations, rules
-from torch_neuron.engines.contract import Job
+
+@cache
+def global_names(function: FunctionType) -> frozenset[str]:
+    """The names of its module that a function uses."""
+    steps = dis.get_instructions(function)
+    names = frozenset(step.argval for step in steps if step.opname == "LOAD_GLOBAL")
+    return names.intersection(function.__globals__)
 
 
-class Maths(NamedTuple):
-    """The formulas that one compiled loop is built for, by function name."""
+class Translator:
+    def __init__(self, primitives: dict[Any, Any], compile: Callable[[FunctionType], Any]) -> None:
+        """`primitives` has the compiler's version of each torch function that formulas may call."""
+        self.primitives = primitives
+        self.compile = compile
+        self._compiled: dict[Any, Any] = {}
+        self.names_used = cache(self._names_used)
 
-    f: str
-    slope: str
-    delta_of: str
-    loss_of: str
-    ties: bool
-    bipolar: bool  # the rule reads 0/1 targets as −1/+1
-    supervised: bool
-
-    @classmethod
-    def of(cls, job: Job) -> "Maths":
-        activation, rule = job.activation, job.rule
-        f, slope, delta, loss = (g.__name__ for g in (activation.f, activation.slope, *rule[1:3]))
-        bipolar = rule.on_z and activation.name == "step"
-        return cls(
-            f, slope, delta, loss, activation.has_ties, bipolar, job.data.targets is not None
+    def can_translate(self, function: Any) -> bool:
+        """Whether a formula uses nothing but numbers, primitives and other such formulas."""
+        if function in self.primitives:
+            return True
+        if not isinstance(function, FunctionType) or function.__closure__:
+            return False
+        names = global_names(function)
+        if set(function.__code__.co_names) - names - {"abs"}:  # It calls a tensor's method.
+            return False
+        values = [function.__globals__[name] for name in names]
+        return all(
+            isinstance(value, int | float) or (callable(value) and self.can_translate(value))
+            for value in values
         )
 
+    def copy(self, function: Any, constants: dict[str, Any]) -> FunctionType:
+        """A copy of `function` that is ready to compile."""
+        namespace = dict(function.__globals__)
+        for name in global_names(function):
+            value = constants.get(name, namespace[name])
+            namespace[name] = self._translate(value, constants)
+        copy = FunctionType(function.__code__, namespace)
+        copy.__dict__.update(function.__dict__)
+        return copy
 
-# Bound by `bind`; named here for the reader and the type checker.
-f: Any = None
-slope: Any = None
-delta_of: Any = None
-TIES = BIPOLAR = SUPERVISED = False
-settle, bipolar = activations.settle, rules.bipolar
+    def _translate(self, value: Any, constants: dict[str, Any]) -> Any:
+        if callable(value):
+            value = self.primitives.get(value, value)
+        if not isinstance(value, FunctionType):
+            return value
+        # Builds that agree on the constants that a function uses share its compiled copy.
+        used = self.names_used(value)
+        key = value, frozenset(item for item in constants.items() if item[0] in used)
+        if key not in self._compiled:
+            self._compiled[key] = self.compile(self.copy(value, constants))
+        return self._compiled[key]
 
-
-def respond(z: Any, t: Any, gain: Any, band: Any, margin: Any) -> Any:
-    """The output, the target as the rule reads it, and δ."""
-    y = f(gain * settle(z, band)) if TIES else f(gain * z)
-    aim = (bipolar(t) if BIPOLAR else t) if SUPERVISED else y
-    return y, aim, delta_of(aim, y, z, gain * slope(y), gain, margin + band)
-
-
-def functions_of(module: ModuleType) -> list[FunctionType]:
-    found = (value for value in vars(module).values() if isinstance(value, FunctionType))
-    return [function for function in found if function.__module__ == module.__name__]
-
-
-def rebind(
-    functions: Iterable[Any], namespace: dict[str, Any], compile: Callable[[FunctionType], Any]
-) -> None:
-    """Put a compiled copy of each function, with `namespace` as its globals, into `namespace`."""
-    for function in functions:
-        namespace[function.__name__] = compile(FunctionType(function.__code__, namespace))
-
-
-def bind(
-    maths: Maths,
-    namespace: dict[str, Any],
-    compile: Callable[[FunctionType], Any],
-    constant: Callable[[bool], Any] = bool,
-) -> None:
-    """Add the formulas and `respond` to a namespace that holds the compiler's primitives."""
-    rebind([*functions_of(activations), *functions_of(rules), respond], namespace, compile)
-    for role, choice in maths._asdict().items():
-        if isinstance(choice, str):
-            namespace[role] = namespace[choice]
-        else:
-            namespace[role.upper()] = constant(choice)
+    def _names_used(self, function: Any) -> frozenset[str]:
+        """The global names in a function and in all that it calls."""
+        names = set(global_names(function))
+        for name in global_names(function):
+            value = function.__globals__[name]
+            if callable(value):
+                value = self.primitives.get(value, value)
+            if isinstance(value, FunctionType):
+                names |= self.names_used(value)
+        return frozenset(names)

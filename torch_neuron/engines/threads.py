@@ -4,7 +4,6 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
-from itertools import pairwise
 from typing import TypeVar
 
 import torch
@@ -18,12 +17,6 @@ _local = threading.local()
 def available() -> int:
     """Threads free for the caller: just its own if it is already one of a team."""
     return 1 if hasattr(_local, "over") else torch.get_num_threads()
-
-
-def ranges(first: int, last: int) -> list[tuple[int, int]]:
-    """An even share of first…last for each free thread."""
-    count = min(available(), last - first)
-    return list(pairwise(first + (last - first) * i // count for i in range(count + 1)))
 
 
 def run(work: Callable[[Part], Result], parts: Sequence[Part], most: int = 1024) -> list[Result]:

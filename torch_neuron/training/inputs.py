@@ -73,8 +73,10 @@ def largest_norm(x: Any, real: Any, name: str) -> float:
     radius = math.nan
     if isinstance(x, Tensor):
         radius = float(x.norm(dim=1).max())
-    elif False:  # TEMPORARY
-        pass
+    elif x.size > BLOCK:
+        from torch_neuron.engines.cpu import engine
+
+        radius = engine.largest_norm(x, real)
     if math.isfinite(radius):
         return radius
 

@@ -127,6 +127,8 @@ class Training:
             return 1  # Torch's rounding changes as trials leave, so they must leave on time.
         orders = len(np.unique(job.seed[trials])) if job.shuffle and len(trials) > 1 else 1
         values = max(len(trials) * job.size, orders * job.data.rows)
+        if engines.at(epoch).name == "triton" and job.history:  # It records each row's z.
+            values = max(values, job.data.rows * job.last.outputs // 4)
         most = min(MOST_EPOCHS, MOST_VALUES // values)
         if epoch < engines.torch_epochs:
             most = min(most, engines.torch_epochs - epoch)

@@ -1,8 +1,7 @@
-"""Compiles a loop for one choice of formulas, precision and vector width, and caches it on disk."""
+"""Compiles a loop for one precision, vector width and set of features, and caches it on disk."""
 
 import hashlib
-import sys
-from contextlib import suppress
+import inspect
 from functools import cache
 from pathlib import Path
 from types import FunctionType
@@ -10,59 +9,100 @@ from typing import Any
 
 import numba
 import numpy as np
+import torch
+from llvmlite.binding import get_host_cpu_features
 
-from torch_neuron.engines import formulas, order
-from torch_neuron.engines.cpu import batched, dense, elementary, lanes, simd
-from torch_neuron.engines.formulas import Maths
+from torch_neuron.engines import order, reference
+from torch_neuron.engines.cpu import elementary, simd
+from torch_neuron.engines.cpu.cache import enable_cache
+from torch_neuron.engines.formulas import Translator
 
-# The loops allocate nothing, so they need no reference counts; `nogil` lets threads share the work.
+REGISTER = 64 if get_host_cpu_features().get("avx512f") else 32  # The bytes in a vector register.
+
+# The loops allocate nothing, so they need no reference counts. `nogil` lets threads share the work.
 OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+PRIMITIVES = {
+    torch.where: simd.where,
+    torch.ones_like: elementary.ones_like,
+    torch.zeros_like: elementary.zeros_like,
+    torch.sigmoid: elementary.sigmoid,
+    torch.tanh: elementary.tanh,
+    torch.log_softmax: elementary.log_softmax,
+    torch.nn.functional.logsigmoid: elementary.logsigmoid,
+    reference.exact: simd.unchanged,
+}
+
+
+def _compile_helper(function: FunctionType) -> Any:
+    inline = not getattr(function, "is_subroutine", False)
+    return numba.njit(function, forceinline=inline, no_cpython_wrapper=True, **OPTIONS)
+
+
+TRANSLATOR = Translator(PRIMITIVES, _compile_helper)
 
 
 @cache
-def _checksum() -> bytes:
-    """Of all source that goes into a loop: numba's cache notices edits in one file only."""
-    package = Path(formulas.__file__).parents[1]
-    names = ["activations", "rules", "engines/contract", "engines/formulas", "engines/order"]
-    files = [*(package / f"{name}.py" for name in names), *package.glob("engines/cpu/*.py")]
-    return hashlib.sha256(b"".join(file.read_bytes() for file in sorted(files))).digest()
+def build(function: Any, real: Any, **constants: Any) -> Any:
+    """`function` compiled, with values for the names that are marked "set for each build".
 
+    A constant that is a tuple of formulas becomes a function whose first argument picks one.
+    """
+    lane = numba.from_dtype(np.dtype(real))
+    values = {name: _switch(v) if isinstance(v, tuple) else v for name, v in constants.items()}
+    width = constants.get("WIDTH", 1)
+    values["vector"] = _zeros(lane, width)
+    values["single"] = _zeros(lane, 1)
+    values["register"] = _zeros(lane, REGISTER * 8 // lane.bitwidth)
+    values["REGISTER_WIDTH"] = REGISTER * 8 // lane.bitwidth
+    values["DOUBLE"] = real is np.float64
+    values["TINY"] = float(np.finfo(real).tiny) * 2**20
+    copy = TRANSLATOR.copy(function, values)
 
-def _helper(function: FunctionType) -> Any:
-    return numba.njit(function, forceinline=True, no_cpython_wrapper=True, **OPTIONS)
-
-
-def _entry(function: Any, namespace: dict[str, Any], variant: object) -> Any:
-    copy = FunctionType(function.__code__, namespace)
-    # The cache names its files after the function, so each variant gets a name of its own.
-    key = hashlib.sha256(_checksum() + repr(variant).encode()).hexdigest()[:16]
-    copy.__qualname__ = f"{function.__name__}_{key}"
+    # The cache names its files after the function, so each build gets a name of its own.
+    described = {name: _describe(value) for name, value in constants.items()}
+    key = hashlib.sha256(_source_checksum() + repr((real, REGISTER, described)).encode())
+    copy.__qualname__ = f"{function.__name__}_{key.hexdigest()[:16]}"
     loop = numba.njit(copy, **OPTIONS)
-    with suppress(RuntimeError):  # nowhere is writable: compile in every process instead
-        loop.enable_caching()
+    enable_cache(loop)
     return loop
 
 
-@cache
-def build(function: Any, maths: Maths | None, real: Any, **constants: Any) -> Any:
-    """`function` compiled, with values for the names that its module marks as bound for each build.
-
-    A feature that the constants switch off leaves no trace in the loop.
-    """
-    module, lane = sys.modules[function.__module__], numba.from_dtype(np.dtype(real))
-    modules = elementary, dense, batched, lanes, module  # whose helpers a loop may call
-    namespace = {name: value for each in modules for name, value in vars(each).items()} | constants
-    namespace.update(wide=simd.zeros(lane, namespace["WIDTH"]), single=simd.zeros(lane, 1))
-    namespace.update(DOUBLE=real is np.float64, TINY=float(np.finfo(real).tiny) * 2**20)
-    for each in modules:
-        formulas.rebind(formulas.functions_of(each), namespace, _helper)
-    if maths is not None:
-        formulas.bind(maths, namespace, _helper)
-    return _entry(function, namespace, (maths, real, constants))
-
-
-@cache
 def compiled_shuffle() -> Any:
-    namespace = dict(vars(order))
-    formulas.rebind([order.mix], namespace, _helper)
-    return _entry(order.shuffle, namespace, None)
+    return build(order.shuffle, np.float64)
+
+
+_zeros = cache(simd.zeros)
+
+
+@cache
+def _switch(formulas: tuple[Any, ...]) -> Any:
+    """A function (kind, *arguments) that calls formula number `kind`."""
+    arguments = ", ".join(inspect.signature(formulas[0]).parameters)
+    lines = [f"def switch(kind, {arguments}):"]
+    for kind in range(1, len(formulas)):
+        lines.append(f"    if kind == {kind}: return formula_{kind}({arguments})")
+    lines.append(f"    return formula_0({arguments})")
+    namespace = {f"formula_{kind}": formula for kind, formula in enumerate(formulas)}
+    namespace["__name__"] = __name__
+    exec("\n".join(lines), namespace)
+    return namespace["switch"]
+
+
+def _describe(value: Any) -> Any:
+    """A constant as something whose `repr` changes whenever its meaning does."""
+    if isinstance(value, tuple):
+        return [_describe(item) for item in value]
+    if isinstance(value, FunctionType):
+        code = value.__code__
+        used = [_describe(value.__globals__.get(name)) for name in code.co_names]
+        return code.co_code, code.co_consts, code.co_names, used
+    return value if isinstance(value, int | float) else getattr(value, "__name__", None)
+
+
+@cache
+def _source_checksum() -> bytes:
+    """Of all source that goes into a loop. Numba's cache notices edits in one file only."""
+    package = Path(reference.__file__).parents[1]
+    files = [package / "ties.py", *package.glob("engines/*.py"), *package.glob("engines/cpu/*.py")]
+    return hashlib.sha256(b"".join(file.read_bytes() for file in sorted(files))).digest()

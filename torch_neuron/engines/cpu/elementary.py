@@ -5,13 +5,17 @@ The C library's `exp` takes one number at a time, which would leave all lanes bu
 
 from typing import Any
 
-from torch_neuron.engines.cpu.simd import fill, low_bits_as_exponent, where
+from torch_neuron.engines.cpu.simd import exponent_field, fill, low_bits_as_exponent, where
 
-DOUBLE = True  # bound for each build
+DOUBLE = True  # Set for each build.
 
 
 def ones_like(a: Any) -> Any:
     return fill(a, 1)
+
+
+def zeros_like(a: Any) -> Any:
+    return fill(a, 0)
 
 
 def too_far(a: Any) -> Any:
@@ -39,6 +43,12 @@ def split_exp(a: Any) -> tuple[Any, Any, Any]:
     return low_bits_as_exponent(shifted), even, odd
 
 
+def exp_of_negative(a: Any) -> Any:
+    """exp(a) for a ≤ 0."""
+    s, even, odd = split_exp(a)
+    return where(too_far(a), 0.0, s * ((even + odd) / (even - odd)))
+
+
 def sigmoid(a: Any) -> Any:
     s, even, odd = split_exp(-a)
     y = (even - odd) / (s * (even + odd) + (even - odd))
@@ -52,11 +62,31 @@ def tanh(a: Any) -> Any:
     return where(too_far(2 * a), where(a > 0, ones_like(a), -1.0), y)
 
 
+def twice_atanh(u: Any) -> Any:
+    """log((1 + u)/(1 − u)) for u from 0 to 1/3."""
+    square = u * u
+    series = fill(u, 0)
+    for n in range(33 if DOUBLE else 13, 0, -2):
+        series = series * square + 1 / n
+    return 2 * u * series
+
+
+def log(a: Any) -> Any:
+    """log(a) for a ≥ 1."""
+    bias = 1023 if DOUBLE else 127
+    exponent = exponent_field(a) - bias
+    rounder = 1.5 * 2.0**52 if DOUBLE else 1.5 * 2.0**23
+    mantissa = a * low_bits_as_exponent((bias - exponent) + rounder)
+    return exponent * 0.6931471805599453 + twice_atanh((mantissa - 1) / (mantissa + 1))
+
+
 def logsigmoid(a: Any) -> Any:
     s, even, odd = split_exp(-abs(a))
     above = s * (even + odd)
-    u = above / (2 * (even - odd) + above)  # log(1 + exp) = 2·atanh(u), and u ≤ 1/3
-    u2, series = u * u, fill(a, 0)
-    for n in range(33 if DOUBLE else 13, 0, -2):
-        series = series * u2 + 1 / n
-    return where(a < 0, a, 0.0) - where(too_far(a), 0.0, 2 * u * series)
+    log_of_one_plus_exp = twice_atanh(above / (2 * (even - odd) + above))
+    return where(a < 0, a, 0.0) - where(too_far(a), 0.0, log_of_one_plus_exp)
+
+
+def log_softmax(a: Any, axis: int) -> Any:
+    """`metrics` has already shifted a softmax layer's z so that the exp(a) sum to 1."""
+    return a

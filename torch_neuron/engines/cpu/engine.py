@@ -1,221 +1,275 @@
-"""Feeds the compiled loops: picks one, lends it memory, and cuts long epochs into short calls."""
+"""The compiled CPU engine. It feeds the loops, and cuts long work into short calls.
 
+Python sees Ctrl-C only between calls. Where work is cut affects rounding, so that depends on the
+shapes of the job alone, and never on the clock or the number of threads.
+"""
+
+import math
 import threading
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from torch_neuron.activations import argmax, softmax
 from torch_neuron.engines import threads
-from torch_neuron.engines.contract import UPDATES, Job, Orders, Trace, merge
-from torch_neuron.engines.cpu.batched import train_batched
-from torch_neuron.engines.cpu.build import build
-from torch_neuron.engines.cpu.dense import gather
-from torch_neuron.engines.cpu.lanes import train_lanes
-from torch_neuron.engines.cpu.layer import train_layer
-from torch_neuron.engines.cpu.memory import REGISTER, Seen, aligned, as_read, frozen, row_layout
-from torch_neuron.engines.cpu.online import train_online
-from torch_neuron.engines.cpu.scoring import CALL, RECORD, SHARE, Scorer, row_cost
+from torch_neuron.engines.contract import LOSS, METRICS, Data, Epochs, Job, Trace, add_metrics
+from torch_neuron.engines.cpu import loops
+from torch_neuron.engines.cpu.batches import train_batches
+from torch_neuron.engines.cpu.build import TRANSLATOR, build
+from torch_neuron.engines.cpu.layout import SUM, new_memory, round_up
+from torch_neuron.engines.cpu.metrics import BLOCK
+from torch_neuron.engines.cpu.params import Result, Task
+from torch_neuron.engines.cpu.rows import largest_square
 from torch_neuron.engines.cpu.sparse import train_sparse
-from torch_neuron.tensors import Array
+from torch_neuron.tensors import Array, is_sparse
 
-BLOCK = 1 << 15  # about half the weights that a sweep trains in one call
-STAGE = 1 << 22  # bytes of shuffled rows gathered at a time, and never more than 1/40 of them
-
-
-class Task(NamedTuple):
-    targets: Array  # empty when absent, like importance
-    importance: Array
-    rows: Array
-    stream: Array
-    rates: Array
-    band: Array
-    threshold: float
-    gain: float
-    margin: float
-    batch_size: int
-    first: int  # the outputs to train
-    last: int
+# Work is counted as parameters times rows.
+CALL = 1 << 28  # The work in one call of a loop.
+WORTH_A_THREAD = 1 << 22
+RECORD = 1 << 17  # The values of z that a call records. So few stay in the cache.
+SWEEP_PARAMS = 1 << 15  # About half of the parameters that a sweep trains in one call.
 
 
-class Start(NamedTuple):
-    weights: Array
-    memory: Array
+def objection(job: Job) -> str | None:
+    """Why this engine cannot run the job, or None if it can."""
+    if job.device.type != "cpu":
+        return f"it runs on the CPU, but the neuron is on {job.device}"
+    formulas = [job.rule.delta, job.rule.loss_under(job.last.activation)]
+    for layer in job.layers:
+        formulas.append(layer.activation.slope)
+        if layer.activation.f not in (softmax, argmax):  # The loops have their own of these.
+            formulas.append(layer.activation.f)
+    for formula in formulas:
+        if not TRANSLATOR.can_translate(formula):
+            return f"the formula {formula.__name__} calls a function that it cannot compile"
+    return None
 
 
-class End(NamedTuple):
-    """The loops write the first two, which may be the memory of `Start`, and add to the others."""
+class Span(NamedTuple):
+    """The part of some epochs that one call trains: several short epochs, or part of a long one."""
 
-    weights: Array
-    memory: Array
-    totals: Array
-    updates: Array  # (epochs, trials, out): without a history, they sum to 0 for a clean epoch
+    epochs: slice
+    rows: slice
 
 
-def _foreseeable(job: Job) -> bool:
-    """Whether an update's effect on the next net is finite for each unit of δ, which may be 0."""
-    weight = 1.0 if job.data.importance is None else max(1.0, float(job.data.importance.max()))
-    reach = float(job.lr.max()) * (job.data.radius * job.data.radius + 1) * weight
-    return reach < float(np.finfo(job.real).max) / 2
-
-
-class NumbaEngine(Scorer):
+class CompiledEngine:
     name = "numba"
     speed = 4e9
 
     def __init__(self, job: Job) -> None:
-        super().__init__(job)
-        data, columns, size = job.data, job.data.inputs.shape[1], np.dtype(job.real).itemsize
-        self.x = as_read(data.inputs)
-        # Decided for the whole job, so that a trial's digits do not depend on its neighbours.
-        together = len(job.lr) // (len(np.unique(job.seed)) if job.shuffle and self.many else 1)
-        constants: dict[str, int] = {
-            "COASTS": bool(job.momentum.any()),
-            "DECAYS": bool(job.weight_decay.any()),
-            "AVERAGE": job.average,
-            "WEIGHTED": data.importance is not None,
-            "HISTORY": job.history,
-            "GAINS": job.gain != 1,
-        }
-        # Random rows arrive sooner to a plain copy than to a loop that also learns.
-        large = not data.sparse and data.inputs.nbytes > 2 * STAGE
-        alone = job.shuffle and not self.many and job.outputs == 1
-        fits = large and data.inputs.flags.c_contiguous and job.batch_size * columns < STAGE // 32
-        self.staged = alone and fits and data.inputs.nbytes > 16 * STAGE
-        if data.sparse:
-            self.function: Any = train_sparse
-        elif together >= 4 and job.batch_size == 1 and columns <= 2048:
-            # Short rows wait on the activation, so they take more trials at a time.
-            widest = (4 if columns <= 32 else 2) * REGISTER // size
-            constants["WIDTH"] = min(widest, max(32 // size, 1 << (together - 1).bit_length()))
-            self.function = train_lanes
-        elif job.batch_size == 1:
-            self.function = train_online
-            constants |= row_layout(data.inputs, job.real, 128) | {"ONE_OUTPUT": job.outputs == 1}
-            short, smooth = bool(constants["PADDED"]), not job.activation.has_ties
-            # Long rows in listed order are the one case that the processor foretells unaided.
-            unaided = not job.shuffle and job.outputs == 1 and not short
-            constants["PREFETCH"] = large and not self.staged and not unaided
-            constants["FORESEES"] = job.outputs == 1 and short and smooth and _foreseeable(job)
-        elif job.outputs >= 16:
-            self.function = train_layer
-            half = 1 << (job.outputs // 2 - 1).bit_length()  # a tile for each of two threads
-            constants["WIDTH"] = min(2 * REGISTER // size, half)
-        else:
-            self.function = train_batched
-            constants |= row_layout(data.inputs, job.real, 64)
-        self.width = constants.get("WIDTH", 1)
-        self.loop = build(self.function, self.maths, job.real, **constants)
+        self.job = job
+        self._own = threading.local()
 
-    def advance(self, trials: Array, weights: Array, memory: Array, orders: Orders) -> Trace:
-        job, data, (_, epochs, n) = self.job, self.job.data, orders.rows.shape
-        shape, real, cost = (epochs, *weights.shape), job.real, row_cost(data, job.outputs)
-        totals = np.zeros(shape if job.average else (0, 0, 0, 0))
-        end = End(np.empty(shape, real), np.zeros(shape, real), totals, np.zeros(shape[:-1]))
-        task, span = self._task(trials, orders), self._span()
-        # A call of the loop holds several short epochs, or a span of a long one.
-        step = max(1, span // n if job.history or n > span else CALL // (cost * n * len(trials)))
-        step, span = min(step, epochs), min(span, n)
-        calls = [(first, at) for first in range(0, epochs, step) for at in range(0, n, span)]
-        worth = step * span * len(trials) * cost > SHARE
-        shares = threads.ranges(0, job.outputs) if worth else [(0, job.outputs)]
-        scratch = {first: self._scratch(last - first, span) for first, last in shares}
-        turns, own = [threading.Event() for _ in calls], threading.local()
+    @cached_property
+    def loop(self) -> loops.Loop:
+        return loops.training_loop(self.job)
 
-        def call(number: int) -> Array | None:
-            first, at = calls[number]
-            rows = frozen(
-                np.ascontiguousarray(orders.rows[:, first : first + step, at : at + span])
+    def train(self, trials: Array, params: Array, change: Array, epochs: Epochs) -> Trace:
+        job, loop = self.job, self.loop
+        shape = epochs.rows.shape[1], len(trials), job.size
+        has_momentum = job.momentum.any()
+        trace = Trace(
+            params=np.empty(shape, job.real),
+            change=np.zeros(shape, job.real),
+            totals=np.zeros(shape) if job.average else None,
+            metrics=np.zeros((*shape[:2], METRICS)),
+        )
+        task = self._task(loop, job.data, params, trials)._replace(order=epochs.order)
+        x, room = as_read(job.data.inputs), self._room(epochs.rows.shape[2])
+        # The loops for single rows only record each z, and leave the metrics to another thread.
+        records = job.history and loop.function is not train_batches
+        spans = self._spans(epochs.rows.shape[1], epochs.rows.shape[2], len(trials))
+        turns = [threading.Event() for _ in spans]
+
+        def train_span(number: int) -> Array:
+            span = spans[number]
+            rows = read_only(np.ascontiguousarray(epochs.rows[:, span.epochs, span.rows]))
+            count, n = rows.shape[1:]
+            result = Result(
+                params=trace.params[span.epochs],
+                change=trace.change[span.epochs] if has_momentum else np.empty((0, 0, 0), job.real),
+                totals=np.empty((0, 0, 0)) if trace.totals is None else trace.totals[span.epochs],
+                metrics=np.zeros((count, len(trials), METRICS)),
+                z=np.empty((count, job.last.outputs, n) if records else (0, 0, 0), job.real),
             )
-            if not hasattr(own, "seen"):
-                own.seen = Seen.empty(step * job.history, 1, job.outputs, span, real)
-            x, seen, mine = self.x, own.seen, task._replace(rows=rows)
-            if self.staged:
-                x, mine = self._staged(mine, own, step * span)
-            latest = first if at else first - 1
-            start = (
-                Start(end.weights[latest], end.memory[latest])
-                if number
-                else Start(np.array(weights), np.array(memory))
+            start = params, change
+            if number:
+                latest = spans[number - 1].epochs.stop - 1
+                start = trace.params[latest], trace.change[latest]
+            own_task = task._replace(
+                rows=rows,
+                lr_factor=epochs.lr_factor[span.epochs].astype(job.real),
+                params=read_only(start[0]),
+                change=read_only(start[1] if has_momentum else np.empty((0, 0), job.real)),
             )
-            part = End(*(array[first : first + step] for array in end))
-
-            def train(share: tuple[int, int]) -> None:
-                self.loop(
-                    x,
-                    mine._replace(first=share[0], last=share[1]),
-                    start,
-                    part,
-                    seen,
-                    scratch[share[0]],
-                )
-
             with threads.turn(turns, number):
-                threads.run(train, shares)
-            return self.tally(data, trials, seen, rows[0]) if job.history else None
+                loop.compiled(x, own_task, result, *room)
+            if records:
+                self._score_record(result.z, rows[0], task, result.metrics[:, 0])
+            return result.metrics
 
-        # A relay: while one thread learns, another tallies its last span and gathers its next.
-        tallies = threads.run(call, range(len(calls)), 3 if len(shares) == 1 and job.history else 1)
-        tally = np.zeros((*shape[:2], 5))
-        for (first, _), more in zip(calls, tallies, strict=True):
-            if more is not None:
-                merge(tally[first : first + step], more)
-        if not job.history:
-            tally[..., UPDATES] = end.updates.sum(-1)
-        return Trace(end.weights, end.memory, end.totals if job.average else None, tally)
+        each_span = threads.run(train_span, range(len(spans)), most=2 if records else 1)
+        for span, metrics in zip(spans, each_span, strict=True):
+            add_metrics(trace.metrics[span.epochs], metrics)
+        if has_momentum and len(trials) > 1:
+            trace.change[:, job.momentum[trials] == 0] = 0
+        return trace
 
-    def _span(self) -> int:
-        """Whole batches of rows for one call. Spans affect rounding, so only shapes decide them."""
+    def measure(self, params: Array, data: Data) -> Array:
+        states = params.reshape(-1, self.job.size)
+        # Transposing the inputs pays once the many trials of a sweep share them.
+        transposed = self.job.trials >= 4 and not data.sparse and data.inputs.shape[1] <= 1024
+        loop = loops.scoring_loop(self.job, data, transposed)
+        task, x = self._task(loop, data, states), as_read(data.inputs)
+        parts = self._parts(data)
+        group = max(1, CALL // (self._row_work(data) * len(parts[0])))
+
+        def score(rows: range) -> Array:
+            metrics = np.zeros((len(states), METRICS))
+            memory = self._memory(loop)
+            own_task = task._replace(rows=listed(rows))
+            for start in range(0, len(states), group):
+                some = slice(start, start + group)
+                own_task = own_task._replace(params=task.params[some])
+                loop.compiled(x, own_task, metrics[some], memory, transposed, False)
+            return metrics
+
+        total = np.zeros((len(states), METRICS))
+        for metrics in threads.run(score, parts):
+            add_metrics(total, metrics)
+        return total.reshape(*params.shape[:2], METRICS)
+
+    def gradient(self, params: Array) -> tuple[float, Array]:
+        loop, task, x, parts = self._for_gradient
+        task = task._replace(params=read_only(params[None].astype(self.job.real)))
+        plane = loop.layout.plane
+
+        def sum_up(rows: Array) -> tuple[float, Array]:
+            metrics, memory = np.zeros((1, METRICS)), self._memory(loop)
+            sums = memory[SUM * plane : (SUM + 1) * plane]
+            sums[:] = 0
+            loop.compiled(x, task._replace(rows=rows), metrics, memory, False, True)
+            return metrics[0, LOSS], sums.take(loop.layout.places)
+
+        loss, gradient = 0.0, np.zeros(len(params))
+        for own_loss, delta_x in threads.run(sum_up, parts):
+            loss += own_loss
+            gradient -= delta_x
+        return float(loss), gradient
+
+    @cached_property
+    def _for_gradient(self) -> tuple[loops.Loop, Task, Any, list[Array]]:
+        """What stays the same through the many calls of an optimizer."""
         job, data = self.job, self.job.data
-        together = max(1, min(len(job.lr), BLOCK // (job.outputs * data.inputs.shape[1])))
-        span = CALL // (row_cost(data, job.outputs) * together)
-        span = min(span, max(16_384, RECORD // job.outputs))
-        if self.staged:
-            span = min(span, STAGE * data.rows // data.inputs.nbytes, data.rows // 40)
-        return max(1, span // job.batch_size) * job.batch_size
+        loop = loops.scoring_loop(job, data, False)
+        parts = [listed(rows) for rows in self._parts(data)]
+        return loop, self._task(loop, data, job.initial[:1]), as_read(data.inputs), parts
 
-    def _task(self, trials: Array, orders: Orders) -> Task:
-        job, data = self.job, self.job.data
-        targets = frozen(np.empty((0, 0), job.real) if data.targets is None else data.targets)
-        importance = frozen(np.empty(0, job.real) if data.importance is None else data.importance)
-        numbers = job.rates(trials), job.band[trials], job.threshold, job.gain, job.margin
+    def _task(self, loop: loops.Loop, data: Data, params: Array, trials: Any = None) -> Task:
+        """A task without its rows. Scoring has no `trials`, and so no rates or initial sizes."""
+        job, nothing = self.job, np.empty((0, 0), self.job.real)
+        rates = initial = nothing
+        if trials is not None:
+            rates = np.array([job.lr[trials], job.momentum[trials], job.weight_decay[trials]])
+            initial = np.abs(job.initial[trials]) if job.has_ties else nothing
+        weights = nothing.ravel() if data.sample_weight is None else data.sample_weight
         return Task(
-            targets,
-            importance,
-            orders.rows,
-            orders.stream,
-            *numbers,
-            job.batch_size,
-            0,
-            job.outputs,
+            layers=loop.layout.layers,
+            places=loop.layout.places,
+            targets=read_only(nothing if data.targets is None else data.targets),
+            sample_weight=read_only(weights),
+            rows=listed(range(0)),
+            order=np.zeros(1, np.int64),
+            lr_factor=nothing.ravel(),
+            rates=rates.astype(job.real),
+            params=read_only(params),
+            change=read_only(nothing),
+            initial=initial,
+            batch_size=job.batch_size,
+            input_size=math.sqrt(data.inputs.shape[1]) * data.radius,
         )
 
-    def _staged(self, task: Task, own: Any, most: int) -> tuple[Array, Task]:
-        """The task's rows copied, in their order, into memory that this thread keeps in `own`."""
-        rows, whole = task.rows.ravel(), (self.x, task.targets, task.importance[:, None])
-        if not hasattr(own, "copies"):
-            own.copies = [np.empty((most * bool(a.size), a.shape[1]), a.dtype) for a in whole]
-            own.listed = frozen(np.arange(most, dtype=np.int32))
-        for array, copy in zip(whole, own.copies, strict=True):
-            if array.size:
-                build(gather, None, self.job.real)(array, rows, copy)
-        x, targets, importance = map(frozen, own.copies)
-        listed = own.listed[: len(rows)].reshape(task.rows.shape)
-        return x, task._replace(targets=targets, importance=importance[:, 0], rows=listed)
+    def _row_work(self, data: Data) -> int:
+        """The work of one trial on one row. A sparse entry costs about four dense ones."""
+        first = self.job.layers[0]
+        entries = 4 * data.inputs.nnz // data.rows if data.sparse else first.inputs
+        return int(entries + 32) * first.outputs + self.job.size - first.size
 
-    def _scratch(self, outputs: int, rows: int) -> tuple[Array, ...]:
-        """Zeroed memory for one thread, which the loops leave fit for their next call."""
-        job, real, d = self.job, self.job.real, self.job.data.inputs.shape[1]
-        if self.function is train_sparse:
-            powers = np.empty((rows + 1 if job.momentum.any() else 0, 2, 3))
-            # With momentum a column's three numbers are used together; without, only the sum is.
-            lazy = np.zeros((d, 3), order="C" if len(powers) else "F")
-            # An average under decay is a small difference of large sums, which needs float64.
-            w = np.empty(d, float if job.average and job.weight_decay.any() else real)
-            return w, lazy, powers, np.empty(job.batch_size)
-        shape = outputs, (-(-d // self.width) + 1) * self.width
-        if self.function in (train_lanes, train_layer):
-            shape = d + 1, self.width
-        # A float32 sum of that many rows would lose digits.
-        pulls = np.float64 if job.batch_size > 100_000 else real
-        arrays = tuple(aligned(shape, dtype) for dtype in (real, real, np.float64, pulls))
-        return (*arrays, aligned((4, self.width), real)) if self.function is train_layer else arrays
+    def _spans(self, epochs: int, n: int, trials: int) -> list[Span]:
+        job = self.job
+        work = self._row_work(job.data)
+        together = max(1, min(job.trials, SWEEP_PARAMS // job.size))
+        rows = min(CALL // (work * together), max(1024, RECORD // job.last.outputs))
+        rows = max(1, rows // job.batch_size) * job.batch_size
+        if n > rows:
+            starts = [(epoch, start) for epoch in range(epochs) for start in range(0, n, rows)]
+            return [Span(slice(e, e + 1), slice(start, start + rows)) for e, start in starts]
+        step = max(1, rows // n if job.history else CALL // (work * n * trials))
+        return [Span(slice(e, min(e + step, epochs)), slice(n)) for e in range(0, epochs, step)]
+
+    def _parts(self, data: Data) -> list[range]:
+        """The rows in parts that threads can score, of which there are one or an even number."""
+        work = self._row_work(data) * data.rows
+        count = 1 if work < WORTH_A_THREAD else round_up(math.ceil(4 * work / CALL), 2)
+        size = round_up(math.ceil(data.rows / count), BLOCK)
+        return [range(start, min(start + size, data.rows)) for start in range(0, data.rows, size)]
+
+    def _memory(self, loop: loops.Loop) -> Array:
+        """This thread's working memory for a loop that scores."""
+        kept = vars(self._own)
+        key = loop.function, loop.layout.size
+        if key not in kept:
+            kept[key] = new_memory(loop.layout.size, loop.real)
+        return np.asarray(kept[key])
+
+    def _room(self, n: int) -> list[Any]:
+        """The training loop's working memory, its totals, and what else it needs for n rows."""
+        job, loop = self.job, self.loop
+        room: list[Any] = [new_memory(loop.layout.size, loop.real)]
+        room.append(new_memory(loop.layout.used if job.average else 0, np.float64))
+        if loop.function is train_sparse:
+            steps = min(n, max(1024, RECORD)) // job.batch_size + 2 if job.momentum.any() else 0
+            last_step = np.zeros(job.layers[0].inputs if steps else 0, np.int32)
+            deltas = np.empty((job.batch_size, job.last.outputs))
+            room.append((np.empty((steps, 2, 3)), last_step, deltas))
+        return room
+
+    @cached_property
+    def _record_loop(self) -> loops.Loop:
+        return loops.record_scoring_loop(self.job)
+
+    def _score_record(self, z: Array, rows: Array, task: Task, metrics: Array) -> None:
+        loop = self._record_loop
+        labels = task.targets, task.sample_weight
+        loop.compiled(z, rows, loop.layout.layers, *labels, metrics, self._memory(loop))
+
+
+def read_only(array: Array) -> Array:
+    """A contiguous view that is read-only, or numba would compile again for that flag alone."""
+    view = np.ascontiguousarray(array).view()
+    view.flags.writeable = False
+    return view
+
+
+def listed(rows: range) -> Array:
+    """These rows as the one epoch of one order."""
+    return read_only(np.arange(rows.start, rows.stop, dtype=np.int32)[None, None])
+
+
+def as_read(x: Any) -> Any:
+    """Inputs as the loops take them: an array, or (values, columns, row starts) if sparse."""
+    if is_sparse(x):
+        return tuple(map(read_only, (x.data, x.indices, x.indptr)))
+    view = np.asarray(x).view()
+    view.flags.writeable = False
+    return view
+
+
+def largest_norm(x: Any, real: Any) -> float:
+    """The largest ‖x‖, read by all threads. It is not finite if a row is not."""
+    loop, cells = build(largest_square, real, SPARSE=is_sparse(x)), as_read(x)
+    count = 1 if x.size < WORTH_A_THREAD // 4 else threads.available() * math.ceil(x.size / CALL)
+    edges = np.linspace(0, x.shape[0], count + 1).astype(int).tolist()
+    squares = threads.run(lambda k: loop(cells, edges[k], edges[k + 1]), range(count))
+    return float(np.sqrt(np.max(squares)))

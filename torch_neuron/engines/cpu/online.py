@@ -1,101 +1,245 @@
-"""The loop for one dense row at a time."""
+"""The loop that trains any network on one dense row at a time, with its units in the lanes.
+
+A layer keeps each unit's weights side by side, and sums four units at a time. The first layer of a
+deep network is usually `transposed` instead, with each input's weights side by side. It then needs
+no sum across lanes, and finds the next row's z while its new weights are still in registers.
+"""
 
 from typing import Any
 
-from numba import uint32
-
-from torch_neuron.engines.cpu.dense import (
-    add_weights,
-    cells,
-    deliver,
-    drift,
-    gain_of,
-    hush,
+from torch_neuron.engines.contract import UPDATES
+from torch_neuron.engines.cpu.access import cell, load, load_part, prefetch, store
+from torch_neuron.engines.cpu.elementary import exp_of_negative
+from torch_neuron.engines.cpu.near_ties import may_be_tie, resolve_row, tie_bound
+from torch_neuron.engines.cpu.params import (
+    after_update,
+    bias_rates,
+    load_trial,
     move,
-    open_trial,
-    padded_length,
+    rates_of,
+    save_trial,
+    weight_rates,
 )
-from torch_neuron.engines.cpu.simd import fill, load, prefetch, store, total
-from torch_neuron.engines.formulas import respond
+from torch_neuron.engines.cpu.products import four_rows
+from torch_neuron.engines.cpu.rows import copy_row, prefetch_row
+from torch_neuron.engines.cpu.simd import (
+    any_lane,
+    fill,
+    four_totals,
+    join,
+    lane_numbers,
+    largest,
+    maximum,
+    repeat,
+    total,
+    where,
+)
+from torch_neuron.engines.cpu.units import delta_by_rule, hidden_delta
 
-# Bound for each build, as in `dense`.
-wide: Any = None
-single: Any = None
+# Set for each build. Here a vector is one register.
+vector: Any = None
+f: Any = None
 WIDTH = 8
-COASTS = DECAYS = AVERAGE = WEIGHTED = HISTORY = SUPERVISED = False
-ONE_OUTPUT = PREFETCH = FORESEES = False
+MOMENTUM = DECAY = TIES = False
 
 
-def foresee(x: Any, i: int, following: int, w: Any, change: Any, rates: Any) -> Any:
-    """(a, c) such that after row i's update, row `following` has the net a + c·δ.
-
-    Neither needs δ, so the processor sums them while it is still working δ out.
-    """
-    lr, bias_lr, momentum, shrink = rates
-    bias, net, overlap = padded_length(x), wide(), wide()
-    for j in range(0, bias, WIDTH):
-        idle, row = load(net, w, (0, j)), cells(x, following, j, bias)
-        if COASTS or DECAYS:
-            idle += drift(idle, change, (0, j), shrink, momentum)
-        net += idle * row
-        overlap += cells(x, i, j, bias) * row
-    b = w[0, bias] + momentum * change[0, bias] if COASTS else w[0, bias]
-    return total(net) + b, lr * total(overlap) + bias_lr
-
-
-def train_online(x: Any, task: Any, start: Any, end: Any, seen: Any, scratch: Any) -> None:
-    """Outputs `task.first` to `task.last` of every trial, through every epoch of `task.rows`."""
-    w, change, sums, _ = scratch
-    t, first, outputs = task.targets, task.first, task.last - task.first
-    if ONE_OUTPUT:
-        first, outputs = 0, 1
-    n, bias, gain = task.rows.shape[2], padded_length(x), gain_of(task)
-    ahead, pace = max(1, min(24, 1024 // bias)), (WIDTH << 8) // outputs
-
-    for trial in range(len(task.stream)):
-        lr, bias_lr, momentum, shrink = rates = open_trial(task, start, scratch, trial)
+def train_online(x: Any, task: Any, result: Any, memory: Any, totals: Any) -> None:
+    """Train each trial through each epoch, with one update for each row."""
+    layers, n = task.layers, task.rows.shape[2]
+    first, last = layers[0], layers[len(layers) - 1]
+    transposed = first.unit_stride == 1
+    ahead = max(2, min(16, 512 // x.shape[1]))
+    for trial in range(len(task.order)):
+        peak = fill(vector(), load_trial(memory, task, trial, 0))
         for epoch in range(task.rows.shape[1]):
-            order, updates, z = task.rows[task.stream[trial], epoch], 0, single()
+            order = task.rows[task.order[trial], epoch]
+            rates = rates_of(vector(), task, trial, epoch)
+            worst = vector()
+            if transposed:
+                _transposed_sums(memory, first, x, order[0])
             for k in range(n):
-                i, reached = uint32(order[k]), 0
-                if PREFETCH:
-                    soon = uint32(order[uint32(min(k + ahead, n - 1))])
-                    prefetch(t, (soon, first))
-                    prefetch(x, (soon, x.shape[1] - 1))
-                weight = fill(z, task.importance[i] if WEIGHTED else 1)
+                row, soon = cell(order, k), cell(order, min(k + ahead, n - 1))
+                prefetch_row(x, soon)
+                prefetch(task.targets, (soon, 0))
 
-                for o in range(outputs):
-                    out, net = uint32(first + o), wide()
-                    for j in range(0, bias, WIDTH):
-                        if PREFETCH:  # evenly through all outputs' sums: a burst would be dropped
-                            prefetch(x, (soon, reached >> 8))
-                            if outputs == 1 and WIDTH * x.itemsize > 64:  # two cache lines
-                                prefetch(x, (soon, j + WIDTH // 2))
-                            reached += pace
-                        net += load(net, w, (o, j)) * cells(x, i, j, bias)
-                    if k == 0 or not FORESEES:  # otherwise the compiler drops that sum
-                        z = total(net) + (load(z, w, (o, bias)) - task.threshold)
-                    target, band = fill(z, t[i, out] if SUPERVISED else 0), task.band[trial, out]
-                    delta = respond(z, target, gain, fill(z, band), task.margin)[2]
-                    g = total(delta * weight)
-                    if HISTORY:
-                        store(seen.z, (epoch, 0, out, k), z)
-                        store(seen.t, (epoch, out, k), target)
-                    else:
-                        updates += g != 0
+                if not transposed:
+                    copy_row(memory, first.x, x, row)
+                for number in range(len(layers)):
+                    layer = layers[number]
+                    if number > 0 or not transposed:
+                        _sums(memory, layer)
+                    if TIES and layer.eps > 0:
+                        _resolve_ties(memory, layer, x, row, peak, task.input_size)
+                    _activate(memory, layer)
+                for unit in range(result.z.shape[1]):
+                    result.z[epoch, unit, k] = cell(memory, last.z + unit)
 
-                    if FORESEES:
-                        a, c = foresee(x, i, uint32(order[min(k + 1, n - 1)]), w, change, rates)
-                        z = (fill(z, a) - task.threshold) + delta * (weight * c)
-                    if FORESEES or COASTS or DECAYS or g != 0:
-                        for j in range(0, bias, WIDTH):
-                            lr_x = lr * cells(x, i, j, bias)
-                            move(w, change, (o, j), g, lr_x, shrink, momentum)
-                        move(w, change, (o, bias), g, fill(z, bias_lr), 0, momentum)
-                    if AVERAGE:
-                        add_weights(sums, w, o, bias)
-                if COASTS and (k & 63 == 63 or k == n - 1):
-                    hush(change)
+                worst = maximum(_output_deltas(memory, last, task, row), worst)
+                for number in range(len(layers) - 1, 0, -1):
+                    _hidden_deltas(memory, layers[number - 1], layers[number])
 
-            end.updates[epoch, trial, first] += updates
-            deliver(scratch, end, epoch, trial, first)
+                if transposed:
+                    following = cell(order, min(k + 1, n - 1))
+                    peak = _update_transposed(memory, first, x, row, following, rates, peak)
+                for number in range(1 if transposed else 0, len(layers)):
+                    peak = _update(memory, layers[number], rates, peak)
+                after_update(memory, totals, first.plane, k, k == n - 1)
+
+            if not result.z.size and largest(worst) > 0:
+                result.metrics[epoch, trial, UPDATES] = 1
+            save_trial(memory, totals, first.plane, task.places, 0, result, epoch, trial)
+
+
+def _is_unit(layer: Any, start: int) -> Any:
+    """The lanes of the vector from unit `start` that hold a unit. The others are kept at 0."""
+    return lane_numbers(vector()) < layer.outputs - start
+
+
+def _sums(memory: Any, layer: Any) -> None:
+    """z = w·x + b − threshold."""
+    stride = layer.unit_stride if layer.outputs > 1 else 0  # A lone unit has no spare rows.
+    for start in range(0, layer.outputs, WIDTH):
+        net = vector()
+        for unit in range(start, min(start + WIDTH, layer.outputs), 4):
+            sums = join(vector(), vector(), vector(), vector())
+            for j in range(0, layer.inputs, WIDTH):
+                weights = four_rows(memory, layer.w + unit * stride + j, stride)
+                sums += weights * repeat(sums, load(net, memory, layer.x + j))
+            net = where(lane_numbers(net) >= unit - start, repeat(net, four_totals(sums)), net)
+        offset = load(net, memory, layer.b + start) - layer.threshold
+        store(memory, layer.z + start, net + offset)
+
+
+def _transposed_sums(memory: Any, layer: Any, x: Any, row: int) -> None:
+    for start in range(0, layer.outputs, WIDTH):
+        net = load(vector(), memory, layer.b + start) - layer.threshold
+        for j in range(layer.inputs):
+            net += load(net, memory, layer.w + j * layer.input_stride + start) * x[row, j]
+        store(memory, layer.z + start, net)
+
+
+def _largest_z(memory: Any, layer: Any) -> Any:
+    top = fill(vector(), cell(memory, layer.z))
+    for start in range(0, layer.outputs, WIDTH):
+        top = where(_is_unit(layer, start), maximum(load(top, memory, layer.z + start), top), top)
+    return largest(top)
+
+
+def _resolve_ties(memory: Any, layer: Any, x: Any, row: int, peak: Any, input_size: float) -> None:
+    size = fill(peak, input_size)
+    if not layer.first:
+        sizes = vector()
+        for j in range(0, layer.inputs, WIDTH):
+            sizes += abs(load(sizes, memory, layer.x + j))
+        size = fill(peak, total(sizes))
+    bound = tie_bound(layer, fill(peak, largest(peak)), size)
+
+    near = bound < 0
+    top = fill(peak, _largest_z(memory, layer) if layer.joint else 0)
+    for start in range(0, layer.outputs, WIDTH):
+        z = load(peak, memory, layer.z + start)
+        if layer.joint:
+            near = near | ((z < top) & (top - z < 2 * bound) & _is_unit(layer, start))
+        else:
+            near = near | may_be_tie(z, layer.margin, bound)
+    if any_lane(near):
+        resolve_row(memory, layer, x, row, 0, largest(bound), 1.0)
+
+
+def _activate(memory: Any, layer: Any) -> None:
+    """y = f(gain·z)."""
+    if not layer.joint:
+        for start in range(0, layer.outputs, WIDTH):
+            y = f(layer.f, layer.gain * load(vector(), memory, layer.z + start))
+            store(memory, layer.y + start, where(_is_unit(layer, start), y, 0.0))
+        return
+
+    top = _largest_z(memory, layer)
+    scores = vector()
+    for start in range(0, layer.outputs, WIDTH):
+        below_top = load(scores, memory, layer.z + start) - top
+        if layer.hard:  # Argmax: of the units at the top, the first gets the highest rank.
+            rank = layer.outputs - start - lane_numbers(scores)
+            score = where(_is_unit(layer, start) & (below_top == 0), rank, 0.0)
+            scores = maximum(score, scores)
+        else:
+            score = where(_is_unit(layer, start), exp_of_negative(layer.gain * below_top), 0.0)
+            scores += score
+        store(memory, layer.y + start, score)
+    for start in range(0, layer.outputs, WIDTH):
+        score = load(scores, memory, layer.y + start)
+        if layer.hard:
+            y = where(score == largest(scores), fill(score, 1), 0.0)
+        else:
+            y = score / total(scores)
+        store(memory, layer.y + start, y)
+
+
+def _output_deltas(memory: Any, layer: Any, task: Any, row: int) -> Any:
+    """Store the last layer's δ times the row's weight, and return the sizes of the largest."""
+    worst = vector()
+    for start in range(0, layer.outputs, WIDTH):
+        z = load(worst, memory, layer.z + start)
+        t = y = load(worst, memory, layer.y + start)
+        if layer.classes:
+            is_class = lane_numbers(z) + start == cell(task.targets, (row, 0))
+            t = where(is_class, fill(z, 1), layer.off)
+        elif layer.supervised:
+            t = load_part(z, task.targets, (row, start))
+        delta = where(_is_unit(layer, start), delta_by_rule(layer, t, y, z), 0.0)
+        if len(task.sample_weight):
+            delta *= cell(task.sample_weight, row)
+        store(memory, layer.delta + start, delta)
+        worst = maximum(abs(delta), worst)
+    return worst
+
+
+def _hidden_deltas(memory: Any, layer: Any, above: Any) -> None:
+    for start in range(0, layer.outputs, WIDTH):
+        from_above = vector()
+        for unit in range(above.outputs):
+            w = load(from_above, memory, above.w + unit * above.unit_stride + start)
+            from_above += cell(memory, above.delta + unit) * w
+        y = load(from_above, memory, layer.y + start)
+        store(memory, layer.delta + start, hidden_delta(layer, y, from_above))
+
+
+def _update(memory: Any, layer: Any, rates: Any, peak: Any) -> Any:
+    """Update a layer, and return `peak` raised to its new |w|."""
+    plane, eps, inputs, x = layer.plane, layer.eps, layer.inputs, layer.x
+    for_weights = weight_rates(rates, layer)
+    for unit in range(layer.outputs):
+        delta = cell(memory, layer.delta + unit)
+        if delta == 0 and TIES and not (MOMENTUM or DECAY):
+            continue
+        row = layer.w + unit * layer.unit_stride
+        for j in range(0, inputs, WIDTH):
+            w = move(memory, row + j, plane, delta * load(peak, memory, x + j), for_weights, eps)
+            peak = maximum(abs(w), peak) if TIES else peak
+    for start in range(0, layer.outputs, WIDTH):
+        deltas = load(peak, memory, layer.delta + start)
+        b = move(memory, layer.b + start, plane, deltas, bias_rates(rates, layer), eps)
+        peak = maximum(abs(b), peak) if TIES else peak
+    return peak
+
+
+def _update_transposed(
+    memory: Any, layer: Any, x: Any, row: int, following: int, rates: Any, peak: Any
+) -> Any:
+    """Like `_update`, and leave in memory the z of the `following` row under the new weights."""
+    plane, eps, inputs, step = layer.plane, layer.eps, layer.inputs, layer.input_stride
+    for_weights = weight_rates(rates, layer)
+    for start in range(0, layer.outputs, WIDTH):
+        delta = load(peak, memory, layer.delta + start)
+        b = move(memory, layer.b + start, plane, delta, bias_rates(rates, layer), eps)
+        # Two sums take turns, so that neither waits for the other.
+        net, other_net = b - layer.threshold, vector()
+        top, other_top = abs(b), peak
+        at = layer.w + start
+        for j in range(inputs):
+            w = move(memory, at + j * step, plane, delta * cell(x, (row, j)), for_weights, eps)
+            net, other_net = other_net, net + w * cell(x, (following, j))
+            top, other_top = other_top, maximum(abs(w), top)
+        store(memory, layer.z + start, net + other_net)
+        peak = maximum(top, other_top) if TIES else peak
+    return peak

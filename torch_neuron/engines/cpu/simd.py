@@ -3,7 +3,8 @@
 
 Left to itself the compiler vectorises short rows badly, may add in any order, and widens float32
 beside a Python constant. A `Vector` does none of these, and the textbook formulas run on it as
-they are. Plain numbers beside a vector stand for every lane.
+they are. Plain numbers beside a vector stand for every lane. None stands for a factor that is
+known to be zero, so that a term such as momentum·previous costs nothing where there is no momentum.
 """
 
 import operator
@@ -16,7 +17,9 @@ from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, models, register_model
 
-I32, I64 = ir.IntType(32), ir.IntType(64)
+I1, I32, I64 = ir.IntType(1), ir.IntType(32), ir.IntType(64)
+# None·v is None, and v ± None is v. Each entry is an operator and the place of its None.
+WITH_NONE = {(operator.mul, 0), (operator.add, 1), (operator.sub, 1)}
 
 
 class Vector(types.Type):  # type: ignore[misc]
@@ -34,7 +37,7 @@ class _Model(models.PrimitiveModel):  # type: ignore[misc]
         super().__init__(manager, vector, ir.VectorType(lane, vector.width))
 
 
-def _splat(builder: Any, value: Any, width: int) -> Any:
+def splat(builder: Any, value: Any, width: int) -> Any:
     first = builder.insert_element(ir.VectorType(value.type, width)(None), value, I32(0))
     return builder.shuffle_vector(first, first, ir.VectorType(I32, width)(None))
 
@@ -42,10 +45,10 @@ def _splat(builder: Any, value: Any, width: int) -> Any:
 def _spread(context: Any, builder: Any, value: Any, kind: Any, vector: Vector) -> Any:
     if isinstance(kind, Vector):
         return value
-    return _splat(builder, context.cast(builder, value, kind, vector.dtype), vector.width)
+    return splat(builder, context.cast(builder, value, kind, vector.dtype), vector.width)
 
 
-def _call(builder: Any, name: str, vector: Any, *args: Any, suffix: str = "") -> Any:
+def call_llvm(builder: Any, name: str, vector: Any, *args: Any, suffix: str = "") -> Any:
     """Call LLVM's intrinsic `name` for this vector type."""
     name = f"llvm.{name}.v{vector.count}{vector.element.intrinsic_name}{suffix}"
     kind = ir.FunctionType(vector, [arg.type for arg in args])
@@ -58,6 +61,8 @@ def _operator(function: Any, count: int, emit: Callable[..., Any], mask: bool = 
             vectors = {arg for arg in args if isinstance(arg, Vector)}
             if len(vectors) != 1:
                 return None
+            if types.none in args:
+                return args[0](*args) if (function, args.index(types.none)) in WITH_NONE else None
             (vector,) = vectors
             return (Vector(types.boolean, vector.width) if mask else vector)(*args)
 
@@ -71,6 +76,9 @@ def _operator(function: Any, count: int, emit: Callable[..., Any], mask: bool = 
     mixed = [(Vector, Vector), *((Vector, p) for p in plain), *((p, Vector) for p in plain)]
     for args in mixed if count == 2 else [(Vector,)]:
         lower_builtin(function, *args)(lower)
+    for args in [(types.none, Vector), (Vector, types.none)]:
+        if (function, args.index(types.none)) in WITH_NONE:
+            lower_builtin(function, *args)(lambda context, builder, signature, values: values[0])
 
 
 def _arithmetic(name: str) -> Callable[..., Any]:
@@ -84,12 +92,13 @@ def _comparison(sign: str) -> Callable[..., Any]:
 for _name, _code in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
     _operator(getattr(operator, _name), 2, _arithmetic(_code))
     _operator(getattr(operator, "i" + _name), 2, _arithmetic(_code))
-for _name, _code in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "ne": "!="}.items():
+for _name, _code in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}.items():
     _operator(getattr(operator, _name), 2, _comparison(_code), mask=True)
 _operator(operator.and_, 2, lambda builder, a, b: builder.and_(a, b))
+_operator(operator.or_, 2, lambda builder, a, b: builder.or_(a, b))
 _operator(operator.xor, 2, lambda builder, a, b: builder.xor(a, b))
 _operator(operator.neg, 1, lambda builder, a: builder.fneg(a))
-_operator(abs, 1, lambda builder, a: _call(builder, "fabs", a.type, a))
+_operator(abs, 1, lambda builder, a: call_llvm(builder, "fabs", a.type, a))
 
 
 def zeros(dtype: Any, width: int) -> Any:
@@ -105,21 +114,34 @@ def fill(_: Any, like: Any, value: Any) -> Any:
 
 
 @intrinsic
-def quad(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
-    """Four numbers of one type as a vector."""
+def unchanged(_: Any, value: Any) -> Any:
+    """The value itself. Unlike a compiled function, this can be an argument in cached code."""
+    return value(value), lambda context, builder, signature, args: args[0]
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        vector = context.get_constant_null(signature.return_type)
-        for at, value in enumerate(args):
-            vector = builder.insert_element(vector, value, I32(at))
-        return vector
 
-    return Vector(a, 4)(a, a, a, a), emit
+def _pick(builder: Any, a: Any, b: Any, lanes: Any) -> Any:
+    """A vector of these lanes of a, and counting on, of b."""
+    lanes = list(lanes)
+    return builder.shuffle_vector(a, b, ir.VectorType(I32, len(lanes))(lanes))
 
 
 @intrinsic
-def lane(_: Any, vector: Any, at: Any) -> Any:
-    return vector.dtype(vector, at), lambda _, builder, __, args: builder.extract_element(*args)
+def join(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+    """Four vectors, one after another, as one."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        first = _pick(builder, args[0], args[1], range(2 * a.width))
+        second = _pick(builder, args[2], args[3], range(2 * a.width))
+        return _pick(builder, first, second, range(4 * a.width))
+
+    return Vector(a.dtype, 4 * a.width)(a, a, a, a), emit
+
+
+@intrinsic
+def repeat(_: Any, like: Any, vector: Any) -> Any:
+    """A vector like `like` that holds `vector` again and again."""
+    lanes = [lane % vector.width for lane in range(like.width)]
+    return like(like, vector), lambda _, builder, __, args: _pick(builder, args[1], args[1], lanes)
 
 
 @intrinsic
@@ -139,26 +161,77 @@ def where(_: Any, mask: Any, a: Any, b: Any) -> Any:
     return vector(mask, a, b), emit
 
 
+def _add(builder: Any, a: Any, b: Any) -> Any:
+    return builder.fadd(a, b)
+
+
+def _larger(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+
+
+def _reduce(builder: Any, value: Any, groups: int, combine: Callable[..., Any]) -> Any:
+    """Combine the two halves of each of `groups` equal parts, until each is one lane."""
+    while half := value.type.count // groups // 2:
+        first = [2 * half * group + lane for group in range(groups) for lane in range(half)]
+        second = [lane + half for lane in first]
+        value = combine(builder, *(_pick(builder, value, value, part) for part in (first, second)))
+    return value
+
+
+def _to_one_number(vector: Vector, combine: Callable[..., Any]) -> Any:
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return builder.extract_element(_reduce(builder, args[0], 1, combine), I32(0))
+
+    return vector.dtype(vector), emit
+
+
 @intrinsic
 def total(_: Any, vector: Any) -> Any:
     """The sum of the lanes, always added in the same order."""
-    return _reduction(vector, lambda builder, a, b: builder.fadd(a, b))
+    return _to_one_number(vector, _add)
 
 
 @intrinsic
 def largest(_: Any, vector: Any) -> Any:
-    return _reduction(vector, lambda to, a, b: to.select(to.fcmp_ordered(">", a, b), a, b))
+    return _to_one_number(vector, _larger)
 
 
-def _reduction(vector: Vector, combine: Callable[..., Any]) -> Any:
+@intrinsic
+def four_totals(_: Any, joined: Any) -> Any:
+    """The `total` of each of four joined vectors, which is cheaper than four on their own."""
+    result = Vector(joined.dtype, 4)
+    return result(joined), lambda _, builder, __, args: _reduce(builder, args[0], 4, _add)
+
+
+@intrinsic
+def maximum(_: Any, a: Any, b: Any) -> Any:
+    return a(a, a), lambda _, builder, __, args: _larger(builder, *args)
+
+
+@intrinsic
+def any_lane(_: Any, mask: Any) -> Any:
+    """Whether the mask is true in any lane, which the compiler is told is rare."""
+
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        (value,) = args
-        while half := value.type.count // 2:
-            picks = (ir.VectorType(I32, half)(list(range(at, at + half))) for at in (0, half))
-            value = combine(builder, *[builder.shuffle_vector(value, value, p) for p in picks])
-        return builder.extract_element(value, I32(0))
+        bits = builder.bitcast(args[0], ir.IntType(mask.width))
+        kind = ir.FunctionType(I1, [I1, I1])
+        expect = cgutils.get_or_insert_function(builder.module, kind, "llvm.expect.i1")
+        return builder.call(expect, [builder.icmp_unsigned("!=", bits, bits.type(0)), I1(0)])
 
-    return vector.dtype(vector), emit
+    return types.boolean(mask), emit
+
+
+@intrinsic
+def exponent_field(_: Any, vector: Any) -> Any:
+    """The exponent fields of these positive floats, as floats."""
+    bits = vector.dtype.bitwidth
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        whole = ir.VectorType(ir.IntType(bits), vector.width)
+        shift = whole([{32: 23, 64: 52}[bits]] * vector.width)
+        return builder.sitofp(builder.lshr(builder.bitcast(args[0], whole), shift), args[0].type)
+
+    return vector(vector), emit
 
 
 @intrinsic
@@ -172,95 +245,3 @@ def low_bits_as_exponent(_: Any, vector: Any) -> Any:
         return builder.bitcast(builder.shl(builder.bitcast(args[0], whole), shift), args[0].type)
 
     return vector(vector), emit
-
-
-def _place(context: Any, builder: Any, kind: Any, array: Any, index_kind: Any, index: Any) -> Any:
-    """The array's structure, the last index, and the address of array[index]."""
-    array = context.make_array(kind)(context, builder, array)
-    pairs = zip(cgutils.unpack_tuple(builder, index), index_kind, strict=True)
-    at = [context.cast(builder, value, each, types.intp) for value, each in pairs]
-    return array, at[-1], cgutils.get_item_pointer(context, builder, kind, array, at)
-
-
-def _convert(builder: Any, value: Any, source: Any, lane: Any) -> Any:
-    wanted = ir.VectorType(lane, value.type.count)
-    if value.type == wanted:
-        return value
-    if not isinstance(source, types.Float):
-        return (builder.sitofp if getattr(source, "signed", 0) else builder.uitofp)(value, wanted)
-    return (builder.fpext if source.bitwidth == 32 else builder.fptrunc)(value, wanted)
-
-
-def _loader(like: Any, kind: Any, index: Any, ragged: bool) -> Any:
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        array, start, address = _place(context, builder, kind, args[1], index, args[2])
-        width, lanes = like.width, list(range(like.width))
-        stored = ir.VectorType(context.get_data_type(kind.dtype), width)
-        vector = builder.bitcast(address, stored.as_pointer())
-        left = builder.sub(builder.extract_value(array.shape, kind.ndim - 1), start)
-        left = _splat(builder, builder.trunc(left, I32), width)
-        masked = I32(1), builder.icmp_signed("<", left.type(lanes), left), stored(None)
-        if kind.layout != "C":
-            stride = _splat(builder, builder.extract_value(array.strides, kind.ndim - 1), width)
-            base = _splat(builder, builder.ptrtoint(address, I64), width)
-            places = builder.add(base, builder.mul(stride.type(lanes), stride))
-            places = builder.inttoptr(places, ir.VectorType(address.type, width))
-            value = _call(builder, "masked.gather", stored, places, *masked, suffix=f".v{width}p0")
-        elif ragged:
-            value = _call(builder, "masked.load", stored, vector, *masked, suffix=".p0")
-        else:
-            value = builder.load(vector, align=1)
-        return _convert(builder, value, kind.dtype, context.get_value_type(like.dtype))
-
-    return like(like, kind, index), emit
-
-
-@intrinsic
-def load(_: Any, like: Any, array: Any, index: Any) -> Any:
-    """A vector like `like`, from `array` at `index` onwards. The array must be long enough."""
-    return _loader(like, array, index, ragged=False)
-
-
-@intrinsic
-def load_part(_: Any, like: Any, array: Any, index: Any) -> Any:
-    """`load`, with zeros past the end of the array's last axis."""
-    return _loader(like, array, index, ragged=True)
-
-
-def _storer(kind: Any, index: Any, vector: Any, add: bool) -> Any:
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        *_, address = _place(context, builder, kind, args[0], index, args[1])
-        value = _convert(builder, args[2], vector.dtype, context.get_data_type(kind.dtype))
-        address = builder.bitcast(address, value.type.as_pointer())
-        if add:
-            value = builder.fadd(builder.load(address, align=1), value, flags=["contract"])
-        builder.store(value, address, align=1)
-        return context.get_dummy_value()
-
-    return types.none(kind, index, vector), emit
-
-
-@intrinsic
-def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
-    return _storer(array, index, vector, add=False)
-
-
-@intrinsic
-def add_to(_: Any, array: Any, index: Any, vector: Any) -> Any:
-    """Add to the array in its own precision."""
-    return _storer(array, index, vector, add=True)
-
-
-@intrinsic
-def prefetch(_: Any, array: Any, index: Any) -> Any:
-    """Start bringing array[index] into the cache. Harmless out of bounds."""
-
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        *_, address = _place(context, builder, array, args[0], index, args[1])
-        address = builder.bitcast(address, cgutils.voidptr_t)
-        kind = ir.FunctionType(ir.VoidType(), [address.type, I32, I32, I32])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [address, I32(0), I32(3), I32(1)])
-        return context.get_dummy_value()
-
-    return types.none(array, index), emit

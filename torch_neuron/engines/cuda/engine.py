@@ -1,107 +1,113 @@
-"""Builds the Triton kernel for a job and launches it, once for all its neurons and epochs."""
+"""Launches the Triton kernel, once for all of a call's neurons and epochs."""
 
-from functools import cache
-from typing import Any, NamedTuple
+import os
+import shutil
 
 import numpy as np
 import torch
 import triton
+from torch import Tensor
 
-from torch_neuron.engines import formulas
-from torch_neuron.engines.contract import UPDATES, Job, Orders, Trace
-from torch_neuron.engines.cuda import kernel
-from torch_neuron.engines.formulas import Maths
-from torch_neuron.engines.stepwise import TorchEngine, tensor
+from torch_neuron import ties
+from torch_neuron.engines.batches import tensor
+from torch_neuron.engines.contract import METRICS, UPDATES, Epochs, Job, Trace
+from torch_neuron.engines.cuda.build import TRANSLATOR, Variant, build
+from torch_neuron.engines.manual import ManualEngine, orders_of
+from torch_neuron.engines.metrics import EpochMetrics
 from torch_neuron.tensors import Array
 
-MOST_INPUTS = 8191  # more weights than this do not fit in one program's registers
-
-
-class Variant(NamedTuple):
-    """The constants that one compiled kernel is built with."""
-
-    neurons: int
-    columns: int
-    weighted: bool
-    batched: bool
-    average: bool
-    history: bool
-
-    @classmethod
-    def of(cls, job: Job) -> "Variant":
-        # A warp's worth of weights at least: small programs spread over more of the chip.
-        columns = 1 << int(job.data.inputs.shape[1]).bit_length()
-        neurons = min(max(1, 128 // columns), 1 << (len(job.lr) * job.outputs - 1).bit_length())
-        weighted = job.data.importance is not None
-        return cls(neurons, columns, weighted, job.batch_size > 1, job.average, job.history)
-
-    @property
-    def options(self) -> dict[str, Any]:
-        return {"num_warps": max(1, self.columns // 512), "enable_fp_fusion": True}
+# The weights, their changes and the row must fit in one program's registers.
+MOST_INPUTS = {torch.float32: 4095, torch.float64: 2047}
+OLDEST_CARD = (8, 0)  # The compute capability from which Triton is supported.
 
 
 def objection(job: Job) -> str | None:
-    """Why the kernel cannot run this job, if it cannot."""
-    if job.device.type != "cuda" and not triton.knobs.runtime.interpret:
-        return f"the neuron is on {job.device}; it needs a CUDA device or TRITON_INTERPRET=1"
+    """Why the kernel cannot run this job, or None if it can."""
+    activation = job.last.activation
+    if len(job.layers) > 1:
+        return "the model has hidden layers"
+    if activation.joint:
+        return f"{activation.name} looks at all outputs at once"
     if job.data.sparse:
         return "the inputs are sparse"
-    if job.data.inputs.shape[1] > MOST_INPUTS:
-        return f"the neuron has more than {MOST_INPUTS:,} inputs"
+    if job.last.inputs > MOST_INPUTS[job.dtype]:
+        return f"the neuron has more than {MOST_INPUTS[job.dtype]:,} inputs"
+    for formula in (activation.f, activation.slope, job.rule.delta):
+        if not TRANSLATOR.can_translate(formula):
+            return f"the formula {formula.__name__} calls a function that it cannot compile"
+    if triton.knobs.runtime.interpret:
+        return None
+    if job.device.type != "cuda":
+        return f"the neuron is on {job.device}; it needs a CUDA device or TRITON_INTERPRET=1"
+    if torch.cuda.get_device_capability(job.device) < OLDEST_CARD:
+        return "the card's compute capability is below 8.0"
+    if not any(map(shutil.which, (os.environ.get("CC", "gcc"), "clang"))):
+        return "Triton needs a C compiler, and none is installed"
     return None
 
 
-@cache
-def build(maths: Maths, variant: Variant) -> Any:
-    constant = triton.language.constexpr
-    namespace = vars(kernel) | {name.upper(): constant(v) for name, v in variant._asdict().items()}
-    namespace["Tensor"] = namespace["Any"] = constant(None)  # Triton looks annotations up
-    formulas.rebind(formulas.functions_of(kernel), namespace, triton.jit)
-    formulas.bind(maths, namespace, triton.jit, constant)
-    # Triton would compile again for each size that is 1 or a multiple of 16.
-    sizes = ["trials", "outputs", "d", "n", "epochs", "batch_size", "stream_stride", "epoch_stride"]
-    return triton.jit(namespace["train"].fn, do_not_specialize=sizes)
-
-
-class TritonEngine(TorchEngine):
-    """Trains in the kernel; measuring is matrix products, as on the torch backend."""
+class CompiledEngine(ManualEngine):
+    """It trains in the kernel, and measures with matrix products, as the torch backend does."""
 
     name = "triton"
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         self.variant = Variant.of(job)
-        self.x = self.rows.x.to(job.dtype).contiguous()
-        self.constants = tensor(job, np.array([job.threshold, job.gain, job.margin]))
+        self.x = self.batches.x.to(job.dtype).contiguous()
+        layer = job.last
+        numbers = layer.threshold, layer.gain, job.margin, ties.epsilon(job.dtype)
+        self.constants = tensor(job, [*numbers, layer.activation.off])
 
-    def advance(self, trials: Array, weights: Array, memory: Array, orders: Orders) -> Trace:
-        job, (_, epochs, n), x = self.job, orders.rows.shape, self.x
-        rows = torch.tensor(orders.rows if job.shuffle else orders.rows[:, :1], device=job.device)
-        shape = (epochs, *weights.shape)
-        end, end_memory = x.new_empty(shape), x.new_empty(shape)
+    def train(self, trials: Array, params: Array, change: Array, epochs: Epochs) -> Trace:
+        job, layer, x = self.job, self.job.last, self.x
+        _, count, n = epochs.rows.shape
+        shape = count, len(trials), job.size
+        end_params, end_change = x.new_empty(shape), x.new_empty(shape)
         totals = x.new_empty(shape if job.average else 1, dtype=torch.float64)
-        updates = x.new_empty(shape[:-1], dtype=torch.int32)
-        seen = x.new_empty((epochs, n, *shape[1:-1]) if job.history else 1)
-        labels = (x if part is None else part for part in (self.rows.t, self.rows.importance))
-        stream = torch.tensor(orders.stream, device=job.device)
-        rates, bands = tensor(job, job.rates(trials)), tensor(job, job.band[trials])
-        start = (tensor(job, part).contiguous() for part in (weights, memory))
+        updates = x.new_empty((count, len(trials), layer.outputs), dtype=torch.int32)
+        record = x.new_empty((count, len(trials), n, layer.outputs) if job.history else 1)
 
-        programs = (triton.cdiv(len(trials) * job.outputs, self.variant.neurons),)
+        # The kernel takes a tensor even for what is absent, and does not read it.
+        labels = [
+            x if part is None else part for part in (self.batches.t, self.batches.sample_weight)
+        ]
+        same_rows = epochs.rows.strides[1] == 0  # Listed order is one epoch, repeated as a view.
+        rows = torch.tensor(epochs.rows[:, :1] if same_rows else epochs.rows, device=job.device)
+        order = torch.tensor(epochs.order, device=job.device)
+        lr = job.lr[trials]
+        weight_lr, bias_lr = (
+            np.where(on, lr, 0) for on in (layer.learns_weight, layer.learns_bias)
+        )
+        rates = np.array([weight_lr, bias_lr, job.momentum[trials], job.weight_decay[trials]])
+        start = [tensor(job, a).contiguous() for a in (params, change, np.abs(job.initial[trials]))]
+
+        programs = (triton.cdiv(len(trials) * layer.outputs, self.variant.NEURONS),)
         # A diverging trial overflows, which the interpreter's NumPy would warn of.
         with torch.cuda.device(x.get_device()), np.errstate(all="ignore"):
-            build(Maths.of(job), self.variant)[programs](
-                x, *labels, rows.contiguous(), stream, rates, bands, self.constants,
-                *start, end, end_memory, totals, updates, seen,
-                len(trials), job.outputs, x.shape[1], n, epochs, job.batch_size,
-                epochs * n, n * job.shuffle, **self.variant.options,
+            build(self.variant)[programs](
+                x, *labels, rows.contiguous(), order, tensor(job, epochs.lr_factor),
+                tensor(job, rates), self.constants, *start,
+                end_params, end_change, totals, updates, record,
+                len(trials), layer.outputs, layer.inputs, n, count, job.batch_size,
+                rows.shape[1] * n, 0 if same_rows else n, **self.variant.options,
             )  # fmt: skip
 
-        if job.history:
-            met = orders.rows[orders.stream].swapaxes(0, 1)
-            tally = self.tally_met(trials, seen.transpose(1, 2), met)
-        else:
-            tally = np.zeros((epochs, len(trials), 5))
-            tally[..., UPDATES] = updates.sum(-1).numpy(force=True)
-        total = totals.numpy(force=True) if job.average else None
-        return Trace(end.numpy(force=True), end_memory.numpy(force=True), total, tally)
+        return Trace(
+            params=end_params.numpy(force=True),
+            change=end_change.numpy(force=True),
+            totals=totals.numpy(force=True) if job.average else None,
+            metrics=self._metrics(record, updates, epochs),
+        )
+
+    def _metrics(self, record: Tensor, updates: Tensor, epochs: Epochs) -> Array:
+        """Only a single trial has a history, whose z the kernel has recorded."""
+        metrics = np.zeros((*updates.shape[:2], METRICS))
+        if not self.job.history:
+            metrics[..., UPDATES] = updates.sum(-1).numpy(force=True)
+            return metrics
+        for epoch, order in enumerate(orders_of(epochs)):
+            scorer = EpochMetrics(self.scoring_setup, self.batches, order, 1)
+            scorer.add(record[epoch, 0])
+            metrics[epoch] = scorer.total
+        return metrics

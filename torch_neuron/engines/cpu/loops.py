@@ -1,0 +1,144 @@
+"""Picks the compiled loop for a job, and says how it wants its memory arranged."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from torch_neuron.engines.contract import Data, Job
+from torch_neuron.engines.cpu.batches import score_states, train_batches
+from torch_neuron.engines.cpu.build import REGISTER, build
+from torch_neuron.engines.cpu.layout import Arrangement, Formulas, Layout, layout_for, round_up
+from torch_neuron.engines.cpu.metrics import BLOCK, score_record
+from torch_neuron.engines.cpu.online import train_online
+from torch_neuron.engines.cpu.single import train_single
+from torch_neuron.engines.cpu.sparse import train_sparse
+from torch_neuron.engines.cpu.trials import train_trials
+
+LARGE = 1 << 23  # Inputs of this many bytes do not stay in the cache, so they are prefetched.
+MOST_PARAMS_IN_LANES = 4096  # Beyond this, a vector of trials does not stay in the cache.
+
+
+class Loop(NamedTuple):
+    function: Any
+    compiled: Any
+    layout: Layout
+    real: Any  # The type of its working memory.
+
+
+def training_loop(job: Job) -> Loop:
+    """This depends on the whole job alone, so a trial's digits do not depend on its neighbours."""
+    if job.data.sparse and len(job.layers) == 1 and job.batch_size < job.data.rows:
+        return _sparse(job)
+    if job.data.sparse or job.batch_size > 1:
+        return _batches(train_batches, job, job.data)
+    if job.trials >= 4 and job.size <= MOST_PARAMS_IN_LANES:
+        alike = job.trials // len(np.unique(job.seed)) if job.shuffle else job.trials
+        # Copying each trial's own row into its lane pays only if many weights then use the row.
+        if alike >= 4 or job.layers[0].outputs > 1 or len(job.layers) > 1:
+            return _trials(job, alike)
+    if len(job.layers) == 1 and job.last.outputs == 1:
+        return _single(job)
+    return _online(job)
+
+
+def scoring_loop(job: Job, data: Data, transposed: bool) -> Loop:
+    return _batches(score_states, job, data, transposed)
+
+
+def record_scoring_loop(job: Job) -> Loop:
+    """The loop that turns the z that a row-by-row loop recorded into metrics."""
+    # It needs room for the last layer's signals alone, so that layer is given a single input.
+    last_only = replace(job, layers=(job.last._replace(inputs=1),))
+    return _batches(score_record, last_only, job.data)
+
+
+def _loop(
+    function: Any, job: Job, data: Data, wanted: Arrangement, formulas: Formulas, **constants: Any
+) -> Loop:
+    real = constants.pop("real", job.real)
+    constants |= formulas._asdict() | {"SPARSE": data.sparse and function is not score_record}
+    layout = layout_for(job, data, formulas, wanted, real)
+    return Loop(function, build(function, real, **constants), layout, real)
+
+
+def _features(job: Job) -> dict[str, bool]:
+    return {
+        "MOMENTUM": bool(job.momentum.any()),
+        "DECAY": bool(job.weight_decay.any()),
+        "TIES": job.has_ties,
+    }
+
+
+def _lanes(job: Job, registers: int) -> int:
+    return registers * REGISTER // np.dtype(job.real).itemsize
+
+
+def _batches(function: Any, job: Job, data: Data, transposed: bool = False) -> Loop:
+    width = _lanes(job, 2)
+    stride = BLOCK + _lanes(job, 1)  # With a power of two, the units would evict each other.
+    if data.sparse:
+        wanted = Arrangement(1, stride, transposed=True)
+    elif transposed:
+        wanted = Arrangement(width, stride, input_room=job.layers[0].inputs * stride)
+    else:
+        room = BLOCK * (round_up(job.layers[0].inputs, width) + width)
+        wanted = Arrangement(width, stride, input_room=room)
+    # An update comes only once in a batch, so one build serves with or without each feature.
+    constants = {"MOMENTUM": True, "DECAY": True, "TIES": True, "TILE": REGISTER // 16}
+    return _loop(function, job, data, wanted, Formulas.of_tables(job), WIDTH=width, **constants)
+
+
+def _online(job: Job) -> Loop:
+    width, first = _lanes(job, 1), job.layers[0]
+    by_unit = first.outputs * (round_up(first.inputs, width) // width + 2)
+    by_input = first.inputs * round_up(first.outputs, width) // width
+    # Without momentum or decay, a rule that is driven by mistakes updates few of its units.
+    transposed = by_input < 1.5 * by_unit and (len(job.layers) > 1 or by_input < by_unit / 2)
+    wanted = Arrangement(width, transposed=transposed, input_room=first.inputs + width)
+    formulas = Formulas.of_tables(job)
+    return _loop(train_online, job, job.data, wanted, formulas, WIDTH=width, **_features(job))
+
+
+def _single(job: Job) -> Loop:
+    x, itemsize = job.data.inputs, np.dtype(job.real).itemsize
+    # Longer rows get vectors of several registers, whose sums do not wait for each other.
+    row_bytes = x.shape[1] * itemsize
+    width = (32 if row_bytes <= 128 else 64 if row_bytes <= 512 else 128) // itemsize
+    length = round_up(x.shape[1], width)
+    is_short = length <= 8 * width
+    has_plain_rows = job.data.targets is not None and job.data.sample_weight is None
+    # Looking ahead multiplies δ, which may be 0, by this much, so it must be finite.
+    with np.errstate(over="ignore"):
+        pull = job.lr.max() * (np.float64(job.data.radius) ** 2 + 1)
+    constants = _features(job) | {
+        "WIDTH": width,
+        "PADDED": length if is_short else 0,
+        "PLAIN": has_plain_rows and job.last.gain == 1,
+        # Long rows in listed order are the one case that the processor fetches ahead unaided.
+        "PREFETCH": x.nbytes > LARGE and (job.shuffle or is_short),
+        "LOOK_AHEAD": is_short and not job.has_ties and bool(pull < np.finfo(job.real).max / 2),
+    }
+    return _loop(train_single, job, job.data, Arrangement(width), Formulas.of_job(job), **constants)
+
+
+def _trials(job: Job, alike: int) -> Loop:
+    """`alike` is the number of trials that share an order of rows."""
+    # A small model waits on its activation, so it takes more trials at a time.
+    widest = _lanes(job, 4 if job.size <= 33 else 2)
+    shared = alike >= _lanes(job, 1) or (alike >= 4 and job.size <= job.layers[0].inputs + 1)
+    together = alike if shared else job.trials
+    width = min(widest, max(_lanes(job, 1), 1 << (together - 1).bit_length()))
+    room = 0 if shared else 2 * job.layers[0].inputs * width
+    wanted = Arrangement(width, stride=width, trials=width, input_room=room)
+    constants = _features(job) | {"WIDTH": width, "SHARED_ROWS": shared}
+    return _loop(train_trials, job, job.data, wanted, Formulas.of_tables(job), **constants)
+
+
+def _sparse(job: Job) -> Loop:
+    constants: dict[str, Any] = _features(job) | {"DECAY": True, "WIDTH": 1}
+    constants["ONE_OUTPUT"] = job.last.outputs == 1
+    if job.average and job.weight_decay.any():
+        constants["real"] = np.float64  # That average is a small difference of large sums.
+    wanted = Arrangement(1, transposed=True)
+    return _loop(train_sparse, job, job.data, wanted, Formulas.of_tables(job), **constants)

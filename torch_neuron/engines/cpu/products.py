@@ -1,0 +1,96 @@
+"""The two matrix products that batches need, on matrices in a loop's working memory.
+
+A matrix is given as (start, stride): its row i begins at start + i·stride. Each product keeps a
+small tile of results in registers, so that every value that it loads is used several times.
+"""
+
+from typing import Any
+
+from torch_neuron.engines.cpu.access import add_to, cell, load
+from torch_neuron.engines.cpu.params import subroutine
+from torch_neuron.engines.cpu.simd import four_totals, join, repeat
+
+# Set for each build.
+vector: Any = None
+register: Any = None
+WIDTH = REGISTER_WIDTH = 8
+TILE = 4  # The rows of `b` that `add_dots` has the registers for: 4 or 2.
+
+
+@subroutine
+def add_product(memory: Any, out: Any, a: Any, a_step: int, b: Any, shape: Any) -> None:
+    """out[i, :] += Σ a[i, k]·b[k, :], for a `shape` of (rows of out, terms, columns of out).
+
+    Along a row of `a` the values lie `a_step` apart, so it may be a transposed matrix.
+    """
+    rows, terms, columns = shape
+    for column in range(0, columns, WIDTH):
+        for i in range(0, rows - 3, 4):
+            _product_tile(memory, out, a, a_step, b, i, column, terms, 4)
+        for i in range(rows - rows % 4, rows):
+            _product_tile(memory, out, a, a_step, b, i, column, terms, 1)
+
+
+def _product_tile(
+    memory: Any, out: Any, a: Any, a_step: int, b: Any, i: int, column: int, terms: int, rows: int
+) -> None:
+    """Rows i to i + 3, or row i alone, in which case the compiler drops the other three sums."""
+    first = second = third = fourth = vector()
+    a_at, a_stride = a[0] + i * a[1], a[1]
+    for k in range(terms):
+        values = load(first, memory, b[0] + k * b[1] + column)
+        first += cell(memory, a_at) * values
+        second += cell(memory, a_at + a_stride) * values
+        third += cell(memory, a_at + 2 * a_stride) * values
+        fourth += cell(memory, a_at + 3 * a_stride) * values
+        a_at += a_step
+    at = out[0] + i * out[1] + column
+    add_to(memory, at, first)
+    if rows == 4:
+        add_to(memory, at + out[1], second)
+        add_to(memory, at + 2 * out[1], third)
+        add_to(memory, at + 3 * out[1], fourth)
+
+
+@subroutine
+def add_dots(memory: Any, out: Any, a: Any, b: Any, shape: Any) -> None:
+    """out[i, r] += b[i, :]·a[r, :], for a `shape` of (rows of b, rows of a, their length).
+
+    The rows of `a` are taken four at a time, and all rows are read to the end of a register.
+    """
+    b_rows, a_rows, length = shape
+    for r in range(0, a_rows, 4):
+        for i in range(0, b_rows - TILE + 1, TILE):
+            _dot_tile(memory, out, a, b, i, r, length, TILE)
+        for i in range(b_rows - b_rows % TILE, b_rows):
+            _dot_tile(memory, out, a, b, i, r, length, 1)
+
+
+def four_rows(memory: Any, at: int, stride: int) -> Any:
+    """A register from each of four rows, joined."""
+    return join(
+        load(register(), memory, at),
+        load(register(), memory, at + stride),
+        load(register(), memory, at + 2 * stride),
+        load(register(), memory, at + 3 * stride),
+    )
+
+
+def _dot_tile(
+    memory: Any, out: Any, a: Any, b: Any, i: int, r: int, length: int, rows: int
+) -> None:
+    first = second = third = fourth = join(register(), register(), register(), register())
+    a_at, b_at, b_stride = a[0] + r * a[1], b[0] + i * b[1], b[1]
+    for j in range(0, length, REGISTER_WIDTH):
+        values = four_rows(memory, a_at + j, a[1])
+        first += values * repeat(values, load(register(), memory, b_at + j))
+        second += values * repeat(values, load(register(), memory, b_at + b_stride + j))
+        third += values * repeat(values, load(register(), memory, b_at + 2 * b_stride + j))
+        fourth += values * repeat(values, load(register(), memory, b_at + 3 * b_stride + j))
+    at = out[0] + i * out[1] + r
+    add_to(memory, at, four_totals(first))
+    if rows > 1:
+        add_to(memory, at + out[1], four_totals(second))
+    if rows > 2:
+        add_to(memory, at + 2 * out[1], four_totals(third))
+        add_to(memory, at + 3 * out[1], four_totals(fourth))

@@ -1,0 +1,67 @@
+"""Reads the user's rows. Dense inputs are an array, and sparse ones (values, columns, starts)."""
+
+from typing import Any
+
+from torch_neuron.engines.cpu.access import cell, load, load_part, prefetch, store
+from torch_neuron.engines.cpu.simd import total
+
+# Set for each build.
+register: Any = None
+REGISTER_WIDTH = 8
+SPARSE = False
+
+MOST_LINES = 64  # Past this many cache lines of a row, the processor fetches ahead by itself.
+
+
+def copy_row(memory: Any, at: int, x: Any, row: int) -> None:
+    """Copy a dense row into memory, with zeros to the end of its last register."""
+    whole = x.shape[1] - x.shape[1] % REGISTER_WIDTH
+    for j in range(0, whole, REGISTER_WIDTH):
+        store(memory, at + j, load(register(), x, (row, j)))
+    if whole < x.shape[1]:
+        store(memory, at + whole, load_part(register(), x, (row, whole)))
+
+
+def prefetch_row(x: Any, row: int) -> None:
+    line = 64 // x.itemsize
+    for j in range(0, min(x.shape[1], MOST_LINES * line), line):
+        prefetch(x, (row, j))
+    prefetch(x, (row, x.shape[1] - 1))
+
+
+def sparse_dot(x: Any, row: int, memory: Any, w: int, step: int) -> Any:
+    """w·x for a sparse row, where the weights start at `w` and lie `step` apart."""
+    values, columns, starts = x
+    entry, end = cell(starts, row), cell(starts, row + 1)
+    even = odd = memory.dtype.type(0)  # With two sums, neither waits for the other.
+    while entry + 8 <= end:
+        for k in range(entry, entry + 8, 2):
+            even += cell(memory, w + step * cell(columns, k)) * cell(values, k)
+            odd += cell(memory, w + step * cell(columns, k + 1)) * cell(values, k + 1)
+        entry += 8
+    for k in range(entry, end):
+        even += cell(memory, w + step * cell(columns, k)) * cell(values, k)
+    return even + odd
+
+
+def prefetch_sparse_row(x: Any, row: int) -> None:
+    values, columns, starts = x
+    first = cell(starts, row)
+    for entry in range(first, min(cell(starts, row + 1) + 7, first + 8 * MOST_LINES), 8):
+        prefetch(values, entry)
+        prefetch(columns, entry)
+
+
+def largest_square(x: Any, first: int, last: int) -> Any:
+    """The largest ‖x‖² of these rows. It is NaN if one of them is."""
+    largest = spoilt = total(register())
+    for row in range(first, last):
+        cells = x[0][x[2][row] : x[2][row + 1]] if SPARSE else x[row]
+        squares = register()
+        for j in range(0, len(cells), REGISTER_WIDTH):
+            part = load_part(squares, cells, j)
+            squares += part * part
+        square = total(squares)
+        largest = max(largest, square)
+        spoilt += 0 * square
+    return largest + spoilt
