@@ -5,7 +5,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from torch_neuron import checks, ties
+from torch_neuron import checks, tie_band, ties
 from torch_neuron.activations import ACTIVATIONS, Activation
 from torch_neuron.tensors import as_device, finite_tensor, is_sparse
 
@@ -149,25 +149,14 @@ class Neuron(nn.Module):
         return finite_tensor("inputs", x).to(self.weight)
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
-        band = state.pop(prefix + "tie_band", None)
+        tie_band.migrate(state, prefix)
         super()._load_from_state_dict(state, prefix, *rest)
-        if band is not None:
-            self._clear_residues(band)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # type: ignore[no-untyped-call]
         band = self._buffers.pop("tie_band", None)
         if band is not None:
-            self._clear_residues(band)
-
-    @torch.no_grad()
-    def _clear_residues(self, band: Tensor) -> None:
-        """Migrate a neuron that was stored with a `tie_band`, so that it decides as it did."""
-        bias = self.weight.new_zeros(self.out_features) if self.bias is None else self.bias
-        stored = torch.column_stack([self.weight, bias]).to(band)
-        residues = ties.stored_residues(stored, band).to(self.weight.device)
-        self.weight[residues[:, :-1]] = 0
-        bias[residues[:, -1]] = 0
+            self.load_state_dict({**self.state_dict(), "tie_band": band})
 
     def extra_repr(self) -> str:
         text = f"{self.in_features}, {self.out_features}, {self.activation!r}"

@@ -42,17 +42,3 @@ def resolve(z: Tensor, size: Tensor, activation: Activation, margin: float = 0.0
 def without_residue(w: Tensor, change: Tensor, initial: Tensor, eps: Tensor | float) -> Tensor:
     """The new weight w, or 0 if rounding is all that is left of it. `initial` is |w₀|."""
     return snap(w, 0.0, eps * (abs(change) + initial))
-
-
-def stored_residues(weights: Tensor, band: Tensor) -> Tensor:
-    """Which weights (out, in + 1) are residues, in a neuron stored with a `tie_band` (out,).
-
-    Version 0.1 left residues in the weights and ignored any |z| within the band. A residue is the
-    difference of two nearly equal floats, so it has few binary digits. A real small weight has all.
-    """
-    size = weights.abs()
-    ordinary = size.amax(-1, keepdim=True).clamp(min=1)
-    small = (size <= band[:, None]) & (size < epsilon(weights.dtype) * ordinary)
-    half_of_the_digits = 26 if weights.dtype == torch.float64 else 12
-    shifted = torch.frexp(size).mantissa * 2**half_of_the_digits
-    return small & (shifted == shifted.round())

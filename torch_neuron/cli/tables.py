@@ -42,7 +42,6 @@ def train(
     check_outputs([data, validation], out=out, plot=plot, log_dir=log_dir)
 
     from torch_neuron.storage.store import load_table_model
-    from torch_neuron.tables import report
 
     earlier = load_table_model(resume) if resume else None
     model = train_and_save(
@@ -55,7 +54,7 @@ def train(
         **options,
     )
     tell(*model.notes)
-    print(json.dumps(report.as_json(model)) if as_json else report.as_text(model), flush=True)
+    print(json.dumps(model.to_dict()) if as_json else model.report(), flush=True)
     tell(f"Saved the model to {out}." if out else "To keep the model, add --out MODEL.")
     if log_dir:
         tell(f"Logged to {model.run.log_dir}. {tensorboard_hint(log_dir)}")

@@ -20,7 +20,7 @@ from torch_neuron.tables.columns import NO_INPUTS, Column
 from torch_neuron.tables.encoding import Encoding
 from torch_neuron.tables.evaluation import Evaluation
 from torch_neuron.tables.target import Target
-from torch_neuron.training.run import Scores
+from torch_neuron.training.history import Scores
 from torch_neuron.training.stopping import STOPS
 
 
@@ -54,8 +54,10 @@ class RunFacts:
     settings: Settings
     scores: Scores | None
     validation: Scores | None
+    planned: int  # the epoch at which the run was to end
 
     def __post_init__(self) -> None:
+        checks.whole("planned", self.planned, 0)
         checks.choice("stop", self.stop, STOPS)
         checks.choice("rule", self.settings.rule, RULES)
         require(bool(self.layers), "the run has no layers")
@@ -74,13 +76,11 @@ class Table:
     sparse: bool  # whether a LIBSVM file's inputs stay sparse
     target: Target
     missing: tuple[str, ...]
-    planned: int
     training: Evaluation | None
     held_out: Evaluation | None
     needs_float64: bool | None
 
     def __post_init__(self) -> None:
-        checks.whole("planned", self.planned, 0)
         _check_target(self.target)
         if self.encoding is not None:
             _check_columns(self.encoding.columns, self.target)
@@ -94,11 +94,13 @@ class Table:
 @dataclass(frozen=True)
 class Description:
     layers: list[Layer]  # The output layer is the last. A single neuron is a list of one.
+    network: bool  # False for a `Neuron` that stands in no `Sequential`.
     run: RunFacts | None
     table: Table | None
 
     def __post_init__(self) -> None:
         require(bool(self.layers), "the model has no layers")
+        require(self.network or len(self.layers) == 1, "a neuron has only one layer")
         require(self.table is None or self.run is not None, "the table's model has no run")
 
 

@@ -27,11 +27,12 @@ class Graph:
 
     def __call__(self, operator: str, *inputs: Any, **attributes: Any) -> str:
         result = f"{operator}_{len(self.nodes)}"
-        names = [value if isinstance(value, str) else self._constant(value) for value in inputs]
+        names = [value if isinstance(value, str) else self.constant(value) for value in inputs]
         self.nodes.append(onnx.helper.make_node(operator, names, [result], **attributes))
         return result
 
-    def _constant(self, value: Any) -> str:
+    def constant(self, value: Any) -> str:
+        """Store a value in the graph, and return its name."""
         name = f"constant_{len(self.constants)}"
         array = np.asarray(value)
         if array.dtype.kind == "f":

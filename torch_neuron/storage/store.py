@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from torch_neuron.network import Model, Network, neurons_of
 from torch_neuron.neuron import Neuron
 from torch_neuron.storage import atomic, container, version_1
 from torch_neuron.storage.container import DESCRIPTION, MODEL
@@ -27,10 +28,11 @@ from torch_neuron.training.run import Run
 LONGEST_FAULT = 300  # characters in a message, which may quote a damaged file
 
 
-def save(model: TableModel | Neuron, path: str | PathLike[str], run: Run | None = None) -> None:
-    """Write a table's model, or a neuron and, so that it can be resumed, its run."""
-    if not isinstance(model, TableModel | Neuron):
-        raise ValueError(f"save takes a Neuron or a TableModel, not {type(model).__name__}")
+def save(model: TableModel | Model, path: str | PathLike[str], run: Run | None = None) -> None:
+    """Write a table's model, or a neuron or a network and, so that it can be resumed, its run."""
+    if not isinstance(model, TableModel | Model):
+        kind = type(model).__name__
+        raise ValueError(f"save takes a Neuron, a Network or a TableModel, not {kind}")
     sources = model.sources if isinstance(model, TableModel) else ()
     with atomic.uninterrupted():  # Ctrl-C at the last moment must not cost a finished run.
         description, tensors = _pack(model, run)
@@ -40,7 +42,7 @@ def save(model: TableModel | Neuron, path: str | PathLike[str], run: Run | None 
 
 
 def load(path: str | PathLike[str]) -> Any:
-    """The `TableModel` or `Neuron` that `save` wrote, on the CPU. No code in the file is run."""
+    """The model that `save` wrote, on the CPU. No code in the file is run."""
     model, _ = _read(path)
     return model
 
@@ -57,13 +59,13 @@ def load_table_model(path: str | PathLike[str]) -> TableModel:
     model, _ = _read(path)
     if not isinstance(model, TableModel):
         raise ValueError(
-            f"{path} holds a bare neuron, which knows no columns; use a model from "
+            f"{path} holds a bare neuron or network, which knows no columns; use a model from "
             "`torch-neuron train`, or load it in Python"
         )
     return model
 
 
-def _pack(model: TableModel | Neuron, run: Run | None) -> tuple[Description, Tensors]:
+def _pack(model: TableModel | Model, run: Run | None) -> tuple[Description, Tensors]:
     tensors: Tensors = {}
     table = None
     if isinstance(model, TableModel):
@@ -72,7 +74,7 @@ def _pack(model: TableModel | Neuron, run: Run | None) -> tuple[Description, Ten
         model = model.neuron
 
     layers = []
-    for index, neuron in enumerate([model]):
+    for index, neuron in enumerate(neurons_of(model)):
         layer, layer_tensors = pack_layer(index, neuron)
         layers.append(layer)
         tensors |= layer_tensors
@@ -81,7 +83,8 @@ def _pack(model: TableModel | Neuron, run: Run | None) -> tuple[Description, Ten
     if run is not None:
         run_facts, run_tensors = pack_run(run)
         tensors |= run_tensors
-    return Description(layers, run_facts, table), tensors
+    is_network = not isinstance(model, Neuron)
+    return Description(layers, is_network, run_facts, table), tensors
 
 
 def _pack_table(model: TableModel) -> tuple[Table, Tensors]:
@@ -94,7 +97,6 @@ def _pack_table(model: TableModel) -> tuple[Table, Tensors]:
         sparse=sparse,
         target=model.target,
         missing=tuple(model.missing),
-        planned=model.planned,
         training=model.training,
         held_out=model.held_out,
         needs_float64=model.needs_float64,
@@ -102,46 +104,57 @@ def _pack_table(model: TableModel) -> tuple[Table, Tensors]:
     return table, tensors
 
 
-def _read(path: str | PathLike[str]) -> tuple[TableModel | Neuron, Run | None]:
+def _read(path: str | PathLike[str]) -> tuple[TableModel | Model, Run | None]:
     version, metadata, tensors = container.unpack(path)
     try:
         if version == 1:
-            values, tensors = version_1.migrate(metadata, tensors)
-        else:
-            text = tensors.pop(DESCRIPTION, torch.empty(0))
-            require(text.dtype == torch.uint8, "its description is missing")
-            values = json.loads(text.numpy().tobytes())
-        return _unpack(validated(values), tensors)
+            return _unpack(*version_1.migrate(metadata, tensors))
+        text = tensors.pop(DESCRIPTION, torch.empty(0))
+        require(text.dtype == torch.uint8, "its description is missing")
+        return _unpack(validated(json.loads(text.numpy().tobytes())), tensors)
     except (ValueError, RecursionError) as error:
         fault = printable(str(error)[:LONGEST_FAULT])
         raise ValueError(f"{path} is damaged: {fault}") from None
 
 
-def _unpack(description: Description, tensors: Tensors) -> tuple[TableModel | Neuron, Run | None]:
+def _unpack(description: Description, tensors: Tensors) -> tuple[TableModel | Model, Run | None]:
     layers = [unpack_layer(i, layer, tensors) for i, layer in enumerate(description.layers)]
-    require(len(layers) == 1, f"it has {len(layers)} layers, and a neuron has one")
-    model: TableModel | Neuron = layers[0]
+    bare = _stacked(layers) if description.network else layers[0]
+    model: TableModel | Model = bare
     run = None
     if description.run is not None:
         run = unpack_run(description.run, tensors)
         if description.table is not None:
-            model = _unpack_table(description.table, layers, run, tensors)
+            model = _unpack_table(description.table, bare, run, tensors)
     require(not tensors, f"nothing describes the tensors {sorted(tensors)}")
     return model, run
 
 
-def _unpack_table(table: Table, layers: list[Neuron], run: Run, tensors: Tensors) -> TableModel:
+def _stacked(layers: list[Neuron]) -> Network:
+    """A network of these layers. Layers that do not fit together are refused."""
+    network = Network(1, 1, seed=0)  # Its own layer makes way for those that were read.
+    del network[0]
+    network.extend(layers)
+    neurons_of(network)
+    return network
+
+
+def _unpack_table(table: Table, neuron: Model, run: Run, tensors: Tensors) -> TableModel:
+    layers = neurons_of(neuron)
+    dtype = layers[0].weight.dtype
+    require(dtype in (torch.float32, torch.float64), f"no table's model is in {dtype}")
     inputs, outputs = layers[0].in_features, layers[-1].out_features
     encoding: AnyEncoding = table.encoding or unpack_features(inputs, table.sparse, tensors)
     require(len(encoding.scale) == inputs, "the columns do not match the weights")
-    require(table.target.outputs == outputs, "the labels do not match the weights")
+    # Two classes have one output, or under softmax and argmax an output each.
+    suitable = (table.target.outputs, len(table.target.labels))
+    require(outputs in suitable, "the labels do not match the weights")
     return TableModel(
         encoding=encoding,
         target=table.target,
         missing=table.missing,
-        neuron=layers[0],
+        neuron=neuron,
         run=run,
-        planned=table.planned,
         training=table.training,
         held_out=table.held_out,
         needs_float64=table.needs_float64,

@@ -14,8 +14,7 @@ from torch_neuron.neuron import Neuron
 from torch_neuron.storage.description import Form, Layer, RunFacts, require
 from torch_neuron.tables.encoding import IndexedEncoding
 from torch_neuron.tensors import Array
-from torch_neuron.training.fit import form_of
-from torch_neuron.training.run import Run
+from torch_neuron.training.run import Run, form_of
 
 Tensors = dict[str, Tensor]
 FEATURES = {"indices": "int64", "centre": "float64", "scale": "float64"}
@@ -28,7 +27,7 @@ def _tensor(array: Array) -> Tensor:
     return torch.from_numpy(array.copy(order="C"))
 
 
-def _take(tensors: Tensors, name: str, shape: tuple[int, ...], *dtypes: str) -> Tensor:
+def take(tensors: Tensors, name: str, shape: tuple[int, ...], *dtypes: str) -> Tensor:
     """Remove a tensor from those that were read, and return it if it is as expected."""
     require(name in tensors, f"the tensor {name!r} is missing")
     tensor = tensors.pop(name)
@@ -41,7 +40,7 @@ def _take(tensors: Tensors, name: str, shape: tuple[int, ...], *dtypes: str) -> 
 
 def pack_layer(index: int, neuron: Neuron) -> tuple[Layer, Tensors]:
     tensors = {}
-    for name in ("weight", "bias", "tie_band"):
+    for name in ("weight", "bias"):
         tensor = getattr(neuron, name)
         if tensor is None:
             continue
@@ -60,13 +59,13 @@ def unpack_layer(index: int, layer: Layer, tensors: Tensors) -> Neuron:
     prefix = f"layers.{index}."
     # The weights come first, so that a wrong size in the description allocates nothing.
     shape = (layer.out_features, layer.in_features)
-    state = {"weight": _take(tensors, prefix + "weight", shape, layer.dtype)}
+    state = {"weight": take(tensors, prefix + "weight", shape, layer.dtype)}
     arguments: dict[str, Any] = asdict(layer) | {"dtype": state["weight"].dtype}
     del arguments["frozen"]
     neuron = Neuron(**arguments, seed=0)  # The seed keeps torch's global generator untouched.
 
     for name in neuron.state_dict().keys() - {"weight"}:
-        state[name] = _take(tensors, prefix + name, (layer.out_features,), layer.dtype)
+        state[name] = take(tensors, prefix + name, (layer.out_features,), layer.dtype)
     for name, tensor in state.items():
         require(bool(tensor.isfinite().all()), f"the {name} is NaN or infinite")
     neuron.load_state_dict(state)
@@ -81,7 +80,7 @@ def pack_features(encoding: IndexedEncoding) -> Tensors:
 
 def unpack_features(count: int, sparse: bool, tensors: Tensors) -> IndexedEncoding:
     indices, centre, scale = (
-        _take(tensors, f"features.{name}", (count,), dtype).numpy()
+        take(tensors, f"features.{name}", (count,), dtype).numpy()
         for name, dtype in FEATURES.items()
     )
     in_order = indices[0] >= 0 and (indices[1:] > indices[:-1]).all()
@@ -94,40 +93,56 @@ def unpack_features(count: int, sparse: bool, tensors: Tensors) -> IndexedEncodi
 
 def pack_run(run: Run) -> tuple[RunFacts, Tensors]:
     arrays, facts = run.to_parts()
-    layers = [Form(**run.form)]
     described = RunFacts(
-        run.stop, run.backend, layers, facts["history"], run.settings, run.scores, run.validation
+        stop=run.stop,
+        backend=run.backend,
+        layers=[Form(**form) for form in run.layers],
+        history=facts["history"],
+        settings=run.settings,
+        scores=run.scores,
+        validation=run.validation,
+        planned=run.planned,
     )
     return described, {f"run.{name}": _tensor(array) for name, array in arrays.items()}
 
 
-def unpack_run(facts: RunFacts, tensors: Tensors) -> Run:
-    (form,) = facts.layers
-    require(form.dtype in ("float32", "float64"), f"no run trains in {form.dtype}")
-    weights = (1, form.out_features, form.in_features + 1)
+def _arrays_of_run(facts: RunFacts) -> dict[str, tuple[tuple[int, ...], str]]:
+    """The shape and the type of each array that a run with these facts has."""
+    dtype, settings = facts.layers[0].dtype, facts.settings
+    require(dtype in ("float32", "float64"), f"no run trains in {dtype}")
+    count = sum(form.out_features * (form.in_features + 1) for form in facts.layers)
+    params = (1, count)
     expected: dict[str, tuple[tuple[int, ...], str]] = {
         "state.epoch": ((1,), "int64"),
-        "state.weights": (weights, form.dtype),
-        "state.memory": (weights, form.dtype),
+        "state.params": (params, dtype),
+        "state.change": (params, dtype),
         "state.clean": ((1,), "bool"),
-        "band": ((1, form.out_features), form.dtype),
+        "initial": (params, dtype),
         "scale": ((1,), "float64"),
     }
-    if facts.settings.keep == "average":
-        expected["state.total"] = (weights, "float64")
+    if settings.keep == "average":
+        expected["state.total"] = (params, "float64")
         expected["state.averaged"] = ((1,), "int64")
-    if facts.settings.keep == "best":
-        expected["state.best"] = (weights, form.dtype)
+    if settings.keep == "best":
+        expected["state.best"] = (params, dtype)
+    if settings.keep == "best" or settings.patience is not None:
         expected["state.best_score"] = ((1,), "float64")
+        expected["state.best_epoch"] = ((1,), "int64")
+    return expected
+
+
+def unpack_run(facts: RunFacts, tensors: Tensors) -> Run:
+    expected = _arrays_of_run(facts)
     if "run.state.anchor" in tensors:
-        expected["state.anchor"] = ((1, 2, *weights[1:]), form.dtype)
+        (_, count), dtype = expected["state.params"]
+        expected["state.anchor"] = ((1, 2, count), dtype)
 
     arrays = {}
     for name, (shape, dtype) in expected.items():
-        arrays[name] = _take(tensors, f"run.{name}", shape, dtype).numpy()
+        arrays[name] = take(tensors, f"run.{name}", shape, dtype).numpy()
     epochs = int(arrays["state.epoch"][0])
     for name in facts.history:
         dtypes = ("int64",) if name in COUNTS else ("float64", "float32", "int64")
-        column = _take(tensors, f"run.history.{name}", (epochs,), *dtypes)
+        column = take(tensors, f"run.history.{name}", (epochs,), *dtypes)
         arrays[f"history.{name}"] = column.numpy()
-    return Run.from_parts(arrays, asdict(facts) | {"form": asdict(form)})
+    return Run.from_parts(arrays, asdict(facts))

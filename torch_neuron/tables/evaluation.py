@@ -1,68 +1,226 @@
 """How predictions compare with the truth."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Self
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from torch_neuron.tables.table import counted
-from torch_neuron.tables.text import aligned
+from torch_neuron.tables.text import aligned, printable
+from torch_neuron.tensors import Array
 
-MOST_SHOWN = 20  # classes in a printed confusion table
+MOST_SHOWN = 20  # The most classes in a printed confusion table.
+
+# Each figure's name in a report, and how its number is written there.
+FIGURES = {
+    "accuracy": ("accuracy", ".1%"),
+    "balanced_accuracy": ("balanced accuracy", ".1%"),
+    "log_loss": ("log loss", ".4f"),
+    "auc": ("AUC", ".4f"),
+    "precision": ("precision", ".1%"),
+    "recall": ("recall", ".1%"),
+    "f1": ("F1", ".1%"),
+    "rmse": ("RMSE", ".4g"),
+    "mae": ("mean absolute error", ".4g"),
+    "r2": ("R²", ".4f"),
+}
+OF_NUMBERS = ("rmse", "mae", "r2")
+OF_CLASSES = ("accuracy", "baseline", "balanced_accuracy", "labels", "confusion", "log_loss")
+OF_TWO_CLASSES = ("auc", "precision", "recall", "f1")
+
+
+class Outcomes(NamedTuple):
+    """All that the figures need to know of some rows. Each array has one value for each row."""
+
+    truth: Array  # Class indices, or numbers in the file's units, like `predicted`.
+    predicted: Array
+    weight: Array | None = None
+    log_loss: Array | None = None  # −log of the probability that the true class was given.
+    score: Array | None = None  # With two classes, how strongly the model favours the second.
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        fields = []
+        for arrays in zip(*parts, strict=True):
+            fields.append(None if arrays[0] is None else np.concatenate(arrays))
+        return cls._make(fields)
+
+
+@dataclass(frozen=True)
+class Folds:
+    """The mean and the standard deviation of each figure over the folds of a cross-validation."""
+
+    count: int
+    mean: dict[str, float]
+    sd: dict[str, float]
+
+    def __str__(self) -> str:
+        parts = []
+        for name, (words, style) in FIGURES.items():
+            if name in self.mean and name in self.sd:
+                parts.append(f"{words} {self.mean[name]:{style}} ± {self.sd[name]:{style}}")
+        lines = [", ".join(parts[:3]), ", ".join(parts[3:])]
+        return "\n  ".join([f"Mean ± sd of {self.count:,} folds:", *filter(None, lines)])
 
 
 @dataclass(frozen=True, eq=False)
 class Evaluation:
-    """Figures on some rows. Those of the other task are None."""
+    """Figures on some rows. One that does not apply, or would divide by zero, is None."""
 
     rows: int
     accuracy: float | None = None
-    baseline: float | None = None  # the accuracy of always naming these rows' commonest class
-    balanced_accuracy: float | None = None  # the mean of each class's own accuracy
+    baseline: float | None = None  # The accuracy of always naming these rows' commonest class.
+    balanced_accuracy: float | None = None  # The mean of each class's own accuracy.
     labels: Sequence[str] | None = None
-    confusion: list[list[int]] | None = None  # [true class][predicted class]
+    confusion: list[list[int | float]] | None = None  # [true class][predicted class]
+    log_loss: float | None = None
+    auc: float | None = None  # This and the next three take the second of two labels as positive.
+    precision: float | None = None
+    recall: float | None = None
+    f1: float | None = None
     rmse: float | None = None
     mae: float | None = None
-    r2: float | None = None  # None also when the truth is the same in every row
+    r2: float | None = None
+    weighted: bool = False  # Whether each row counts by its sample weight.
+    folds: Folds | None = None  # If there are folds, the figures above pool their rows.
     notes: Sequence[str] = ()
 
     @classmethod
-    def of(cls, truth: NDArray[Any], predicted: NDArray[Any], labels: Sequence[str]) -> Self:
-        """From class indices or, without labels, from numbers."""
-        rows, count = len(truth), len(labels)
-        if not labels:
-            errors = predicted - truth
-            mse = float(np.mean(errors**2))
-            r2 = 1 - mse / float(truth.var()) if np.ptp(truth) else None
-            return cls(rows, rmse=mse**0.5, mae=float(np.abs(errors).mean()), r2=r2)
-        table = np.bincount(truth * count + predicted, minlength=count**2).reshape(count, count)
-        sizes, right = table.sum(1), table.diagonal()
-        balanced = float(np.mean(right[sizes > 0] / sizes[sizes > 0]))
-        accuracy, baseline = int(right.sum()) / rows, int(sizes.max()) / rows
-        return cls(rows, accuracy, baseline, balanced, list(labels), table.tolist())
+    def of(cls, outcomes: Outcomes, labels: Sequence[str]) -> Self:
+        """The figures for classes with these labels or, without labels, for a number."""
+        figures = _figures(outcomes, len(labels))
+        if labels:
+            figures["labels"] = list(labels)
+            figures["confusion"] = _confusion(outcomes, len(labels)).tolist()
+        return cls(len(outcomes.truth), weighted=outcomes.weight is not None, **figures)
+
+    @classmethod
+    def of_folds(cls, folds: Sequence[Outcomes], labels: Sequence[str]) -> Self:
+        """The figures of all the folds' rows together, and how they vary from fold to fold."""
+        each = [_figures(fold, len(labels)) for fold in folds if _has_weight(fold)]
+        mean, sd = {}, {}
+        for name in FIGURES:
+            values = [figures[name] for figures in each if figures.get(name) is not None]
+            if len(values) > 1:
+                mean[name] = float(np.mean(values))
+                sd[name] = float(np.std(values, ddof=1))
+        pooled = cls.of(Outcomes.joined(folds), labels)
+        return replace(pooled, folds=Folds(len(folds), mean, sd))
 
     def to_dict(self) -> dict[str, Any]:
         """The figures of this task, ready for JSON."""
-        classes = ("accuracy", "baseline", "balanced_accuracy", "labels", "confusion")
-        names = ("rmse", "mae", "r2") if self.labels is None else classes
-        return {name: getattr(self, name) for name in ("rows", *names)}
+        names: tuple[str, ...] = OF_NUMBERS
+        if self.labels is not None:
+            names = OF_CLASSES + OF_TWO_CLASSES if len(self.labels) == 2 else OF_CLASSES
+        values = {name: getattr(self, name) for name in ("rows", *names, "weighted")}
+        if self.folds is not None:
+            values["folds"] = vars(self.folds).copy()
+        return values
 
     @property
     def summary(self) -> str:
-        rows = counted(self.rows, "row")
+        """The main figures, in one line."""
+        rows = counted(self.rows, "weighted row" if self.weighted else "row")
         if self.labels is None:
-            r2 = "" if self.r2 is None else f", R² {self.r2:.4f}"
-            return f"{rows}, RMSE {self.rmse:.4g}, mean absolute error {self.mae:.4g}{r2}"
-        return (
-            f"{rows}, accuracy {self.accuracy:.1%} (majority-class baseline {self.baseline:.1%}), "
-            f"balanced accuracy {self.balanced_accuracy:.1%}"
-        )
+            return f"{rows}, {self._written(*OF_NUMBERS)}"
+        accuracy = f"{self._written('accuracy')} (majority-class baseline {self.baseline:.1%})"
+        return f"{rows}, {accuracy}, {self._written('balanced_accuracy')}"
+
+    def _written(self, *names: str) -> str:
+        parts = []
+        for name in names:
+            words, style = FIGURES[name]
+            value = getattr(self, name)
+            if value is not None:
+                parts.append(f"{words} {value:{style}}")
+        return ", ".join(parts)
 
     def __str__(self) -> str:
-        if self.labels is None or self.confusion is None or len(self.labels) > MOST_SHOWN:
-            return self.summary
-        rows = [["true \\ predicted", *self.labels]]
-        rows += [[a, *map(str, row)] for a, row in zip(self.labels, self.confusion, strict=True)]
-        return f"{self.summary}\n{aligned(rows, numbers=True)}"
+        lines = [self.summary]
+        more = [self._written("log_loss", "auc")]
+        if self.labels and (positive := self._written("precision", "recall", "f1")):
+            more.append(f"for '{printable(self.labels[-1])}': {positive}")
+        if any(more):
+            lines.append("  " + "; ".join(filter(None, more)))
+        if self.labels and self.confusion and len(self.labels) <= MOST_SHOWN:
+            rows = [["true \\ predicted", *self.labels]]
+            for label, counts in zip(self.labels, self.confusion, strict=True):
+                rows.append([label, *map(_written_count, counts)])
+            lines.append(aligned(rows, numbers=True))
+        if self.folds is not None:
+            lines.append(str(self.folds))
+        return "\n".join(lines)
+
+
+def _written_count(count: float) -> str:
+    """A number of rows, or the sum of their weights."""
+    return str(count) if isinstance(count, int) else f"{count:.6g}"
+
+
+def _has_weight(outcomes: Outcomes) -> bool:
+    return outcomes.weight is None or bool(outcomes.weight.any())
+
+
+def _figures(outcomes: Outcomes, classes: int) -> dict[str, Any]:
+    if not _has_weight(outcomes):
+        raise ValueError("every row to be scored has the weight 0")
+    weight = np.ones(len(outcomes.truth)) if outcomes.weight is None else outcomes.weight
+    weight = weight / weight.max()  # No figure depends on their unit, and now no sum overflows.
+    if classes:
+        return _figures_of_classes(outcomes, weight, classes)
+    return _figures_of_numbers(outcomes, weight)
+
+
+def _figures_of_numbers(outcomes: Outcomes, weight: Array) -> dict[str, Any]:
+    truth = outcomes.truth
+    error = outcomes.predicted - truth
+    mean_square = float(np.average(error**2, weights=weight))
+    figures = {"rmse": mean_square**0.5, "mae": float(np.average(abs(error), weights=weight))}
+    deviation = truth - np.average(truth, weights=weight)
+    variance = float(np.average(deviation**2, weights=weight))
+    if variance > 0 and np.ptp(truth[weight > 0]) > 0:
+        figures["r2"] = 1 - mean_square / variance
+    return figures
+
+
+def _figures_of_classes(outcomes: Outcomes, weight: Array, classes: int) -> dict[str, Any]:
+    truth, predicted = outcomes.truth, outcomes.predicted
+    # Each of these three holds a sum of weights for each class.
+    actual = np.bincount(truth, weight, classes)
+    named = np.bincount(predicted, weight, classes)
+    right = np.bincount(truth, np.where(truth == predicted, weight, 0), classes)
+
+    present = actual > 0
+    figures = {
+        "accuracy": _share(right.sum(), actual.sum()),
+        "baseline": _share(actual.max(), actual.sum()),
+        "balanced_accuracy": float(np.mean(right[present] / actual[present])),
+    }
+    if outcomes.log_loss is not None:
+        figures["log_loss"] = float(np.average(outcomes.log_loss, weights=weight))
+    if outcomes.score is not None:
+        figures["auc"] = _auc(truth, outcomes.score, weight)
+        figures["precision"] = _share(right[1], named[1])
+        figures["recall"] = _share(right[1], actual[1])
+        figures["f1"] = _share(2 * right[1], named[1] + actual[1])
+    return figures
+
+
+def _auc(truth: Array, score: Array, weight: Array) -> float | None:
+    """The chance that a positive row scores above a negative one, with a tie counting half."""
+    _, rank = np.unique(score, return_inverse=True)
+    positives = np.bincount(rank, np.where(truth == 1, weight, 0))
+    negatives = np.bincount(rank, np.where(truth == 0, weight, 0))
+    negatives_below = negatives.cumsum() - negatives
+    pairs_won = (positives * (negatives_below + negatives / 2)).sum()
+    return _share(pairs_won, positives.sum() * negatives.sum())
+
+
+def _confusion(outcomes: Outcomes, classes: int) -> Array:
+    cell = outcomes.truth.astype(np.int64) * classes + outcomes.predicted
+    return np.bincount(cell, outcomes.weight, classes**2).reshape(classes, classes)
+
+
+def _share(part: float, whole: float) -> float | None:
+    return float(part / whole) if whole > 0 else None

@@ -2,146 +2,132 @@
 
 from dataclasses import asdict
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import numpy as np
-
-from torch_neuron.rules import RULES
+from torch_neuron.settings import Settings
+from torch_neuron.tables.advice import ending
+from torch_neuron.tables.columns import Column
+from torch_neuron.tables.equation import equations
+from torch_neuron.tables.evaluation import Evaluation
+from torch_neuron.tables.predictor import Predictor
 from torch_neuron.tables.table import counted
-from torch_neuron.tables.text import aligned, printable
+from torch_neuron.tables.text import aligned
+from torch_neuron.training.run import Run
 
-if TYPE_CHECKING:
-    from torch_neuron.tables.model import TableModel
-    from torch_neuron.training.run import Run
-
-MOST_COLUMNS = 25  # with more, neighbours that were treated alike share a line
-MOST_TERMS, MOST_EQUATIONS, WIDTH = 12, 10, 96
+MOST_COLUMNS = 25  # With more, neighbours that were treated alike share a line.
 
 
-def columns(model: "TableModel") -> str:
-    listed = [
-        [c.name, c.kind, model.target.remark if c.kind == "target" else c.remark]
-        for c in model.encoding.columns
-    ]
-    if len(listed) <= MOST_COLUMNS:
-        return aligned(listed)
-    rows = []
-    for (kind, remark), group in groupby(listed, lambda row: (row[1], _gist(row[1], row[2]))):
-        first, *rest = group
-        span = f"{first[0]} to {rest[-1][0]}" if rest else ""
-        rows.append([span, kind, f"{len(rest) + 1:,} columns, {remark}"] if rest else first)
-    return aligned(rows)
+def as_text(
+    model: Predictor, run: Run, training: Evaluation | None, held_out: Evaluation | None
+) -> str:
+    lines = ["Columns", _columns(model)]
+    if model.target.guess:
+        lines.append(f"  {model.target.guess_note}")
 
+    how = f"{run.settings.method}, on {run.backend}, in {model.dtype}"
+    lines += ["", f"{_shape(model)}, {counted(run.epochs, 'epoch')} ({how})"]
+    lines.append(f"  {_settings(run.settings)}")
+    if sentences := ending(model, run):
+        verdict, *advice = sentences
+        lines.append(f"  {verdict}")
+        if advice:
+            lines.append(f"  {' '.join(advice)}")
 
-def _gist(kind: str, remark: str) -> str:
-    """A remark without its figures."""
-    if kind == "category":
-        return "an input for each value"
-    if kind != "number":
-        return remark
-    return ("scaled" if "scaled" in remark else "as they are") + ", missing filled" * (
-        "missing" in remark
-    )
-
-
-def equations(model: "TableModel") -> str:
-    """The neuron in the file's own units; of many terms, those that move it most."""
-    encoding, target, activation = model.encoding, model.target, model.neuron.activation
-    weights, constants = model.coefficients
-    # Far from zero, as years are, a term and the constant nearly cancel and need more digits.
-    digits = 4 + int(np.log10(max(1, np.abs(encoding.centre / encoding.scale).max() / 3)))
-    sides = [f"[{target.name} = {label}]" for label in target.labels[-target.outputs :]]
-    if activation == "sigmoid" and target.outputs == 1:
-        sides = [f"P({target.name} = {target.labels[1]})"]
-    most = MOST_TERMS if target.outputs <= 3 else MOST_TERMS // 2
-    lines = []
-    for side, weight, constant in zip(
-        sides[:MOST_EQUATIONS] or [target.name], weights, constants, strict=False
-    ):
-        shown = np.arange(len(weight))
-        if len(weight) > most:
-            shown = np.argsort(-np.abs(weight * encoding.scale), kind="stable")[:most]
-        terms = [f"{constant + 0:.{digits}g}"]
-        for j in shown:
-            sign = "-" if weight[j] < 0 else "+"
-            terms.append(f"{sign} {abs(weight[j]):.{digits}g}*{encoding.names[j]}")
-        if rest := len(weight) - len(shown):
-            terms.append(f"+ {counted(rest, 'smaller term')}")
-        if activation != "identity":
-            terms[0], terms[-1] = f"{activation}({terms[0]}", f"{terms[-1]})"
-        lines.append(f"  {printable(side)} =")
-        for term in map(printable, terms):
-            if len(lines[-1]) + len(term) >= WIDTH:
-                lines.append("     ")
-            lines[-1] += f" {term}"
-    if len(sides) > MOST_EQUATIONS:
-        lines.append(f"  and {len(sides) - MOST_EQUATIONS:,} more")
+    if training is not None:
+        lines += ["", f"Trained on: {training if held_out is None else training.summary}"]
+    if run.validation is not None:
+        lines.append(f"Validation: {run.validation}")
+    if held_out is not None:
+        lines.append(f"Held out:   {held_out}")
+    if len(model.layers) == 1:
+        lines += ["", "Equation, in the file's units", equations(model)]
     return "\n".join(lines)
 
 
-def _ending(run: "Run") -> str:
-    """Why the run stopped and what to try, in the command's terms."""
-    settings, ask = run.settings, "`torch-neuron separable` tells whether any line fits."
-    if run.stop == "cycling":
-        return f"{run.verdict}\n  More epochs cannot help. {ask}"
-    if run.stop == "max_epochs" and not run.advice.startswith("The loss"):
-        if settings.goal is None and not RULES[str(settings.rule)].on_mistakes:
-            return ""  # using up the epochs is how such a run is meant to end
-        if run.scores is not None and run.scores.mistakes:
-            return f"{run.verdict}\n  It did not converge. Try more --epochs; {ask}"
-    return f"{run.verdict} {run.advice}".rstrip()
-
-
-def as_text(model: "TableModel") -> str:
-    run, neuron, settings = model.run, model.neuron, model.run.settings
-    batch = {1: "a row at a time", None: "all rows at once"}.get(
-        settings.batch_size, f"batches of {settings.batch_size}"
-    )
-    extras = (name for name in ("momentum", "weight_decay", "margin") if getattr(settings, name))
-    how = [f"{settings.rule} rule", batch, f"lr {settings.lr:g}"]
-    how += [f"{name.replace('_', ' ')} {getattr(settings, name):.2g}" for name in extras]
-    neurons = counted(neuron.out_features, f"{neuron.activation} neuron")
-    guess = f"  {model.target.guess_note}\n" if model.target.guess else ""
-    lines = [
-        f"Columns\n{columns(model)}\n{guess}",
-        f"{neurons} with {counted(neuron.in_features, 'input')}, {counted(run.epochs, 'epoch')} "
-        f"({settings.method}, on {run.backend}, in {run.form['dtype']})",
-        f"  {', '.join(how)}, {settings.keep} weights",
-    ]
-    if ending := _ending(run):
-        lines.append(f"  {ending}")
-    if model.training is not None:
-        figures = model.training.summary if model.held_out else model.training
-        lines.append(f"\nTrained on: {figures}")
-    if run.validation is not None:
-        lines.append(f"Validation: {run.validation}")
-    if model.held_out is not None:
-        lines.append(f"Held out:   {model.held_out}")
-    return "\n".join([*lines, f"\nEquation, in the file's units\n{equations(model)}"])
-
-
-def as_json(model: "TableModel") -> dict[str, Any]:
-    """The headline figures are the held-out ones, where there are any."""
-    weights, constants = model.coefficients
-    headline, run = model.held_out or model.training, model.run
+def as_json(
+    model: Predictor, run: Run, training: Evaluation | None, held_out: Evaluation | None
+) -> dict[str, Any]:
+    """The figures at the top are the held-out ones, where there are any."""
+    *hidden, last = model.layers
+    weights = bias = None
+    if not hidden:
+        weights, bias = (array.tolist() for array in model.coefficients)
+    columns = model.encoding.columns
+    headline = held_out or training
     return (headline.to_dict() if headline else {}) | {
-        "measured_on": "held_out" if model.held_out else "training",
+        "measured_on": "held_out" if held_out else "training",
         "task": model.target.task,
         "task_guess": model.target.guess_note or None,
         "target": model.target.name,
-        "training": model.training and model.training.to_dict(),
-        "held_out": model.held_out and model.held_out.to_dict(),
-        "columns": [
-            {"name": c.name, "kind": c.kind, "remark": c.remark} for c in model.encoding.columns
-        ],
-        "activation": model.neuron.activation,
+        "training": training.to_dict() if training else None,
+        "held_out": held_out.to_dict() if held_out else None,
+        "columns": [{"name": c.name, "kind": c.kind, "remark": c.remark} for c in columns],
+        "hidden": [layer.out_features for layer in hidden],
+        "hidden_activation": hidden[0].activation if hidden else None,
+        "activation": last.activation,
         "inputs": model.encoding.names,
-        "weights": weights.tolist(),
-        "bias": constants.tolist(),
+        "weights": weights,
+        "bias": bias,
         "settings": asdict(run.settings),
         "epochs": run.epochs,
         "stop": run.stop,
+        "advice": " ".join(ending(model, run)[1:]) or None,
         "backend": run.backend,
-        "log_dir": run.log_dir and str(run.log_dir),
-        "notes": list(model.notes),
+        "log_dir": str(run.log_dir) if run.log_dir else None,
     }
+
+
+def _shape(model: Predictor) -> str:
+    *hidden, last = model.layers
+    inputs = counted(model.layers[0].in_features, "input")
+    if not hidden:
+        return f"{counted(last.out_features, f'{last.activation} neuron')} with {inputs}"
+    units = [counted(layer.out_features, f"{layer.activation} unit") for layer in hidden]
+    outputs = counted(last.out_features, f"{last.activation} output")
+    return f"A network of {', '.join([inputs, *units])} and {outputs}"
+
+
+def _settings(settings: Settings) -> str:
+    batches = f"batches of {settings.batch_size}"
+    if settings.batch_size is None:
+        batches = "all rows at once"
+    elif settings.batch_size == 1:
+        batches = "a row at a time"
+    parts = [f"{settings.rule} rule", batches, f"lr {settings.lr:g}"]
+    if settings.schedule != "constant":
+        parts.append(f"{settings.schedule} schedule")
+    for name in ("momentum", "weight_decay", "margin"):
+        if value := getattr(settings, name):
+            parts.append(f"{name.replace('_', ' ')} {value:.2g}")
+    return ", ".join([*parts, f"{settings.keep} weights"])
+
+
+def _columns(model: Predictor) -> str:
+    def row(column: Column) -> list[str]:
+        remark = model.target.remark if column.kind == "target" else column.remark
+        return [column.name, column.kind, remark]
+
+    columns = model.encoding.columns
+    if len(columns) <= MOST_COLUMNS:
+        return aligned([row(column) for column in columns])
+    rows = []
+    for (kind, treatment), group in groupby(columns, _treatment):
+        alike = list(group)
+        if len(alike) == 1:
+            rows.append(row(alike[0]))
+        else:
+            names = f"{alike[0].name} to {alike[-1].name}"
+            rows.append([names, kind, f"{len(alike):,} columns, {treatment}"])
+    return aligned(rows)
+
+
+def _treatment(column: Column) -> tuple[str, str]:
+    """A column's kind, and its remark without the figures."""
+    if column.kind == "category":
+        return column.kind, "an input for each value"
+    if column.kind != "number":
+        return column.kind, column.remark
+    treatment = "scaled" if "scaled" in column.remark else "as they are"
+    if "missing" in column.remark:
+        treatment += ", missing filled"
+    return column.kind, treatment

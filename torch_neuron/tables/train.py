@@ -14,7 +14,8 @@ from torch_neuron.tables import defaults
 from torch_neuron.tables.dataset import Dataset, Encoded, load_dataset
 from torch_neuron.tables.defaults import Recipe
 from torch_neuron.tables.evaluation import Evaluation
-from torch_neuron.tables.model import Predictor, TableModel
+from torch_neuron.tables.model import TableModel
+from torch_neuron.tables.predictor import Predictor
 from torch_neuron.tables.options import OPTIONS, READING, take
 from torch_neuron.tables.precision import float32_changes
 from torch_neuron.tables.read import files_of
@@ -128,7 +129,6 @@ def _train(
 ) -> TableModel:
     parts = rows.encoding, rows.target, missing, recipe.neuron
     earlier_epochs = resume.epochs if resume else 0
-    planned = earlier_epochs + recipe.settings.epochs
     paths = job.files + files_of(job.validation)
     try:
         run = job.fit(Predictor(*parts), rows, recipe, resume, notes)
@@ -136,11 +136,11 @@ def _train(
         if stop.run.epochs == earlier_epochs:
             # Nothing was learned, so there is no model that should take a good one's place.
             raise KeyboardInterrupt from None
-        model = TableModel(*parts, stop.run, planned, notes=notes, sources=paths)
+        model = TableModel(*parts, stop.run, notes=notes, sources=paths)
         raise TableInterrupted(model) from None
-    model = TableModel(*parts, run, planned, notes=notes, sources=paths)
+    model = TableModel(*parts, run, notes=notes, sources=paths)
     try:
-        figures = model.score(rows)
+        figures = Evaluation.of(model.outcomes(rows), rows.target.labels)
         return replace(model, training=figures, needs_float64=float32_changes(model, rows))
     except KeyboardInterrupt:
         raise TableInterrupted(model) from None
@@ -158,21 +158,21 @@ def _held_out(
     recipe = defaults.recipe(training, **options)
     trial = Predictor(training.encoding, training.target, missing, recipe.neuron)
     job._replace(log_dir=None).fit(trial, training, recipe, None, [])
-    return trial.score(test)
+    return Evaluation.of(trial.outcomes(test), test.target.labels)
 
 
 def _resume(
     job: _Job, data: Any, model: TableModel, target: str | int | None, options: dict[str, Any]
 ) -> TableModel:
     run, neuron = model.run, deepcopy(model.neuron)
-    neuron.to(as_device(options.pop("device", None)) or neuron.weight.device)
+    neuron.to(as_device(options.pop("device", None)) or model.layers[0].weight.device)
     names = [column.name for column in model.encoding.columns]
     if target is not None and find(names, target) != names.index(model.target.name):
         raise ValueError(f"the resumed model predicts {model.target.name!r}, not {target!r}")
     for name in [name for name in options if name not in NAMES]:
-        if str(options.pop(name)).removeprefix("torch.") != str(run.form.get(name)):
+        if str(options.pop(name)).removeprefix("torch.") != str(run.layers[-1].get(name)):
             raise ValueError(f"a resumed model keeps its own columns and neuron; leave out {name}")
-    left = model.planned - run.epochs if run.stop == "interrupted" else run.settings.epochs
+    left = run.planned - run.epochs if run.stop == "interrupted" else run.settings.epochs
     settings = run.settings.changed(**{"epochs": left} | options)
     rows, notes = model.encode(data, weighted=True, **job.reading)
     notes.append("No rows are held out: a resumed model has already learned from them.")
