@@ -5,25 +5,12 @@ from pathlib import Path
 
 import pytest
 
+from tests.tables.common import plain, write
 from torch_neuron import load_dataset, train_table
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 NUMBERS = "a,b,y\n" + "".join(f"{i % 7}.5,{i % 5},{i % 2}\n" for i in range(12))
 WORDS = "colour,size,buy\n" + "red,M,no\nblue,L,yes\nred,L,yes\nblue,M,no\n" * 3
-
-
-@pytest.fixture(autouse=True)
-def scratch(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
-def write(text, name="t.csv"):
-    Path(name).write_text(text, "utf-8")
-    return name
-
-
-def plain(data, **options):
-    return load_dataset(data, scale=False, **options).encode()
 
 
 def counting(name):

@@ -11,13 +11,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.tables.common import CLEAN, INPUTS, plain
 from torch_neuron import load_dataset
-from torch_neuron.tables import columns, delimited, layout, target
+from torch_neuron.tables import columns, target
+from torch_neuron.tables import rows as row_reader
+from torch_neuron.tables import table as table_module
 from torch_neuron.tables.options import Reading
 from torch_neuron.tables.read import read_table
 
-CLEAN = "size,colour,label\n1.5,red,no\n-2.25,blue,yes\n1234.5,red,yes\n0.125,blue,no\n"
-INPUTS = [[1.5, 0, 1], [-2.25, 1, 0], [1234.5, 0, 1], [0.125, 1, 0]]
 SEMICOLONS = CLEAN.replace(",", ";")
 COMMAS = SEMICOLONS.replace(".", ",")
 SAME = {
@@ -61,10 +62,6 @@ def saved(tmp_path):
         return path
 
     return write
-
-
-def plain(data, **options):
-    return load_dataset(data, scale=False, **options).encode()
 
 
 @pytest.mark.parametrize("form", SAME)
@@ -141,8 +138,8 @@ def test_blocks_of_any_size_read_as_the_csv_module_does(tmp_path_factory, rows, 
     path = tmp_path_factory.mktemp("blocks") / "a.csv"
     path.write_bytes(text.getvalue().encode())
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(delimited, "BLOCK", 3 * size)
-        patch.setattr(delimited, "SLOW_BLOCK", size)
+        patch.setattr(row_reader, "BLOCK", 3 * size)
+        patch.setattr(row_reader, "SLOW_BLOCK", size)
         table = read_table(path, Reading(header=True, skip=0, separator=","))
     read = list(zip(*(column.fill_null("") for column in table.columns), strict=True))
     assert read[1:] == [row for row in rows if any(row)]
@@ -239,7 +236,7 @@ def test_wide_tables_stay_sparse(saved):
 
 @pytest.mark.parametrize(
     ("module", "limit"),
-    [(columns, "MOST_CATEGORIES"), (target, "MOST_CLASSES"), (layout, "MOST_COLUMNS")],
+    [(columns, "MOST_CATEGORIES"), (target, "MOST_CLASSES"), (table_module, "MOST_COLUMNS")],
 )
 def test_limits_are_stated(saved, monkeypatch, module, limit):
     monkeypatch.setattr(module, limit, 1)
@@ -251,7 +248,7 @@ def test_limits_are_stated(saved, monkeypatch, module, limit):
 def test_thousands_far_down_leave_earlier_blocks_as_they_were(
     saved, monkeypatch, separator, mark, apart
 ):
-    monkeypatch.setattr(delimited, "BLOCK", 500)
+    monkeypatch.setattr(row_reader, "BLOCK", 500)
     cells = [f"0{mark}5", f"1{mark}125", "3"] * 100 + [f"1{apart}125"]
     text = "".join(f"{cell}{separator}{i % 2}\n" for i, cell in enumerate(cells))
     assert plain(saved(text)).inputs[:, 0].tolist() == [0.5, 1.125, 3] * 100 + [1125]

@@ -66,7 +66,7 @@ def interpret(table: Table, j: int, forced: str | None) -> tuple[Column, Parsed]
         return Column(name, "left out", "as asked"), column
     if forced == "weight":
         return Column(name, "weight", "how much each row counts"), cells.weights(table, j)
-    declared_category = j in table.categorical or column.dtype == pl.Boolean
+    declared_category = table.declared.get(j) == "category" or column.dtype == pl.Boolean
     if forced == "category" or (declared_category and not forced):
         return Column(name, "category"), column
     if column.dtype == pl.Datetime:

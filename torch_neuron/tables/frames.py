@@ -26,57 +26,64 @@ class Frame:
     names: list[str]
     columns: list[pl.Series]
     named: bool = True
-    categorical: set[str] = field(default_factory=set)  # the names of columns of categories
-    index: set[str] = field(default_factory=set)  # the names of those that are a pandas index
+    declared: dict[str, str] = field(default_factory=dict)  # "category" or "number", by name
+    index: set[str] = field(default_factory=set)  # the names of the columns of a pandas index
+    unread: list[str] = field(default_factory=list)  # the names of those that held lists
+    lines: NDArray[Any] | None = None  # of each row, if it comes from a text file
+    notes: list[str] = field(default_factory=list)
 
 
 def as_table(source: str, frame: Frame, reading: Reading, expected: Expected) -> Table:
     check_width(source, len(frame.names))
-    lengths = {len(column) for column in frame.columns}
+    frame = _without_index(frame, expected)
+    lengths = {len(column) for column in frame.columns} or {0}
     if len(lengths) > 1:
         raise ValueError(f"{source}'s columns differ in length: {sorted(lengths)}")
-    notes: list[str] = []
-    frame = _without_index(frame, expected, notes)
+    count = lengths.pop()
 
-    columns, categorical = [], set()
+    columns, declared, unread = [], {}, list(frame.unread)
     for j, (name, column) in enumerate(zip(frame.names, frame.columns, strict=True)):
-        missing = cells.missing_words(reading)
-        if name in frame.categorical or column.dtype in (pl.Categorical, pl.Enum):
-            categorical.add(j)
-            if not expected.names:  # a declared category is real, even one that is called NA
-                missing = ["", *reading.missing]
+        if column.dtype in (pl.Categorical, pl.Enum):
+            declared[j] = "category"
+        elif name in frame.declared:
+            declared[j] = frame.declared[name]
         if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Object):
-            notes.append(f"Column {name!r} holds lists or binary data, which are not read.")
-            column = pl.Series(dtype=pl.String).extend_constant(None, len(column))
+            unread.append(name)
+            column = pl.repeat(None, count, dtype=pl.String, eager=True)
+        # A declared category is real even if it is called NA. A model knows its own ones.
+        is_literal = j in declared and not expected.names
+        missing = ["", *reading.missing] if is_literal else cells.missing_words(reading)
         column = _in_common_type(column, missing)
         columns.append(cells.without_missing_numbers(column, reading, reading.decimal))
 
+    notes = [f"Column {name!r} holds lists or binary data, which are not read." for name in unread]
     return Table(
         source,
         column_names(frame.names),
         columns,
-        lines=np.arange(1, len(columns[0]) + 1) if columns else np.arange(0),
+        lines=np.arange(1, count + 1) if frame.lines is None else frame.lines,
         named=frame.named,
         decimal=reading.decimal,
-        counted_in="row",
-        notes=notes,
-        categorical=frozenset(categorical),
+        counted_in="row" if frame.lines is None else "line",
+        notes=frame.notes + notes,
+        declared=declared,
     )
 
 
-def _without_index(frame: Frame, expected: Expected, notes: list[str]) -> Frame:
+def _without_index(frame: Frame, expected: Expected) -> Frame:
     """An index labels the rows, so it is a column only if the user or the model names it."""
     if not frame.index:
         return frame
     wanted = match([*expected.names, *expected.mentioned], frame.names)
     dropped = frame.index - {frame.names[j] for j in wanted if j is not None}
     named = [name for name in frame.names if name in dropped and not name.startswith(UNNAMED_INDEX)]
+    notes = list(frame.notes)
     if named and not expected.names:
         notes.append(f"Left out the index, {some(named)}; to use it, name it in an option.")
     kept = [j for j, name in enumerate(frame.names) if name not in dropped]
     kept.sort(key=lambda j: frame.names[j] not in frame.index)  # the last column stays the last
     names = [frame.names[j] for j in kept]
-    return replace(frame, names=names, columns=[frame.columns[j] for j in kept])
+    return replace(frame, names=names, columns=[frame.columns[j] for j in kept], notes=notes)
 
 
 def _in_common_type(column: pl.Series, missing: list[str]) -> pl.Series:
@@ -122,27 +129,22 @@ def frame_of(data: Any) -> Frame:
     return replace(frame, named=False)
 
 
-def with_pandas_metadata(frame: Frame, metadata: Any) -> Frame:
-    """The frame with what pandas noted about it on its way into Arrow or Parquet."""
-    index = {name for name in metadata["index_columns"] if isinstance(name, str)}
-    categorical = {
-        column.get("field_name", column["name"])
-        for column in metadata["columns"]
-        if column["pandas_type"] == "categorical"
-    }
-    return replace(frame, index=index, categorical=frame.categorical | categorical)
-
-
 def _arrow_frame(data: Any) -> Frame:
-    columns, categorical = [], set()
+    frame = Frame([], [])
     for name, column in zip(data.column_names, data.columns, strict=True):
         if hasattr(column.type, "index_type"):  # Arrow's categories are a "dictionary"
-            categorical.add(name)
+            frame.declared[name] = "category"
             column = column.cast(column.type.value_type)
-        columns.append(pl.Series(column))
-    frame = Frame(list(data.column_names), columns, categorical=categorical)
-    metadata = data.schema.pandas_metadata
-    return with_pandas_metadata(frame, metadata) if metadata else frame
+        frame.names.append(name)
+        frame.columns.append(pl.Series(column))
+
+    # pandas notes its index and its categories on the way into Arrow or Parquet.
+    noted = data.schema.pandas_metadata or {}
+    frame.index.update(name for name in noted.get("index_columns", []) if isinstance(name, str))
+    for column in noted.get("columns", []):
+        if column["pandas_type"] == "categorical":
+            frame.declared[column.get("field_name", column["name"])] = "category"
+    return frame
 
 
 def _pandas_frame(data: Any) -> Frame:
@@ -159,13 +161,14 @@ def _named_columns(pairs: Iterable[tuple[Any, Any]]) -> Frame:
     frame = Frame([], [])
     for name, values in pairs:
         if hasattr(getattr(values, "dtype", None), "categories"):
-            frame.categorical.add(str(name))
+            frame.declared[str(name)] = "category"
         frame.names.append(str(name))
-        frame.columns.append(_as_series(name, values))
+        frame.columns.append(as_series(name, values))
     return frame
 
 
-def _as_series(name: Any, values: Any) -> pl.Series:
+def as_series(name: Any, values: Any) -> pl.Series:
+    """One column's values, from whichever library, in their own type."""
     if isinstance(values, pl.Series):
         return values
     if hasattr(values, "isna") and values.ndim == 1 and not isinstance(values.dtype, np.dtype):
@@ -180,10 +183,14 @@ def _as_series(name: Any, values: Any) -> pl.Series:
         return _object_series(array)
     if kind == "S":
         return pl.Series(np.char.decode(array, "utf-8", "replace"))
-    if kind not in "biufMmUT":
+    if kind == "U":  # NumPy does not check that these are characters, and nor does polars
+        array.astype(array.dtype.newbyteorder("<")).tobytes().decode("utf-32-le")
+    if kind in "UT":
+        return pl.Series(array.tolist(), dtype=pl.String)
+    if kind not in "biufMm":
         raise ValueError(f"column {name!r} holds {array.dtype}, which is not a real number or text")
     # These are the types, and the order of bytes, that polars takes.
-    dtype = array.dtype if kind == "T" else array.dtype.newbyteorder("=")
+    dtype = array.dtype.newbyteorder("=")
     if kind == "f":
         dtype = np.dtype(np.float64)
     if kind == "M" or (kind == "m" and np.datetime_data(dtype)[0] not in ("ms", "ns")):
@@ -197,16 +204,16 @@ def _pandas_series(name: Any, array: Any) -> pl.Series:
     is_missing = np.asarray(array.isna())
     if hasattr(dtype, "categories"):
         codes = pl.Series(array.codes).set(pl.Series(is_missing), None)
-        return _as_series(name, dtype.categories).gather(codes)
+        return as_series(name, dtype.categories).gather(codes)
     if hasattr(dtype, "pyarrow_dtype") or getattr(dtype, "storage", "") == "pyarrow":
         return pl.Series(array.__arrow_array__())
     if hasattr(dtype, "tz"):
-        return _as_series(name, np.asarray(array.tz_convert(None)))
+        return as_series(name, np.asarray(array.tz_convert(None)))
     if hasattr(dtype, "numpy_dtype") and dtype.kind in "biuf":
         values = array.to_numpy(dtype.numpy_dtype, na_value=dtype.numpy_dtype.type(0))
     else:
         values = np.asarray(array)
-    return _as_series(name, values).set(pl.Series(is_missing), None)
+    return as_series(name, values).set(pl.Series(is_missing), None)
 
 
 def _as_array(values: Any) -> NDArray[Any]:

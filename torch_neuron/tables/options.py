@@ -29,10 +29,13 @@ class Reading:
     encoding: str = "utf-8"
     missing: Sequence[str] = ()  # more words that mean "no value"
     literal: Sequence[str] = ()  # words such as NA that do not
+    sheet: str | None = None  # of a workbook, by name or number; or a part of an npz file
 
     def __post_init__(self) -> None:
         self.missing = _as_words(self.missing)
         self.literal = _as_words(self.literal)
+        if self.sheet is not None:
+            self.sheet = str(self.sheet)
         if "" in self.literal:
             raise ValueError("literal must be a word; an empty cell is always missing")
         if self.separator is not None:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch_neuron import checks
 from torch_neuron.tables.cells import DASHES, MISSING, PLAIN
 from torch_neuron.tables.encoding import AnyEncoding
+from torch_neuron.tables.fork import check_polars_works
 from torch_neuron.tables.options import READING, Expected, Reading
 from torch_neuron.tables.read import read_table
 from torch_neuron.tables.table import Table, called, folded
@@ -34,6 +35,7 @@ class Schema:
 
         The `copied` columns keep their text, so that they can be written out again unchanged.
         """
+        check_polars_works()
         if isinstance(data, Matched):
             return data._replace(notes=list(data.notes))
         for name in options:

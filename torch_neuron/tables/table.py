@@ -35,7 +35,8 @@ class Table:
     matrix: Any = None  # LIBSVM's features as CSR, by their index; its one column is the label
     notes: list[str] = field(default_factory=list)
     empty: Sequence[int] = ()  # the lines of the empty rows among the others
-    categorical: frozenset[int] = frozenset()  # the columns that are declared to be categories
+    # The columns that the file or frame declares to be a "category" or a "number", by position.
+    declared: dict[int, str] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.lines)

@@ -116,9 +116,9 @@ def _choose_task(table: Table, j: int, unit: str) -> tuple[str, str]:
     """The task that column `j` sets and, where that is only a guess, the reason for it."""
     column = table.columns[j]
     spellings = column.n_unique()
-    if j in table.categorical or spellings <= 2:
+    if table.declared.get(j) == "category" or spellings <= 2:
         return "classification", ""
-    if unit:
+    if unit or table.declared.get(j) == "number":
         return "regression", ""
     if column.dtype == pl.String:
         if not holds_numbers(column, table.decimal):
@@ -218,7 +218,7 @@ def labelled(
     lines = table.lines[~keep].tolist()
     where = f"{table.counted_in} {some(lines)}"
     note = f"Left out {counted(len(lines), 'row')} with no {name!r} ({where})."
-    is_text = column.dtype == pl.String and j not in table.categorical
+    is_text = column.dtype == pl.String and j not in table.declared
     if is_new and is_text and not holds_numbers(column.drop_nulls(), table.decimal):
         note += " If a word such as NA is a class there, keep it with --literal NA."
     notes.append(note)
