@@ -35,6 +35,7 @@ READING: Flags = {
     "encoding": _flag(str, "The file's text encoding, if not UTF-8.", "NAME"),
     "missing": _flag(list[str], "One more word that means a missing cell. Repeatable.", "WORD"),
     "literal": _flag(list[str], "A word such as NA that is a value here. Repeatable.", "WORD"),
+    "sheet": _flag(str, "The sheet of a workbook, or the part of an npz file.", "NAME"),
 }
 COLUMNS: Flags = {
     "target": _flag(str, "The column to predict: its name or number. Default: the last.", "COL"),

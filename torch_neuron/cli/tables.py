@@ -17,7 +17,7 @@ INTERRUPTED = 130  # the shell's status for Ctrl-C
 
 Data = Annotated[
     Path,
-    typer.Argument(metavar="DATA", help="A CSV or TSV (also gzipped), Parquet or LIBSVM file."),
+    typer.Argument(metavar="DATA", help="CSV, xlsx, Parquet, ARFF, JSONL, npy, npz or LIBSVM."),
 ]
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A file that `train --out` wrote.")]
 
