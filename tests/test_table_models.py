@@ -134,6 +134,8 @@ def test_every_setting_has_a_flag_that_arrives(cli):
             0.001,
             "error",
             "torch",
+            "constant",
+            None,
         )
     ]
 

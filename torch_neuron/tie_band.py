@@ -33,33 +33,49 @@ def migrate(state: dict[str, Any], prefix: str = "") -> None:
 
 def repaired(weights: Tensor, band: Tensor) -> Tensor:
     """The weights (out, in + 1), with the bias last, as they are on paper. `band` is (out,)."""
-    eps = epsilon(weights.dtype)
     band = band[:, None]
-    size = weights.abs()
+    cleared = where(_is_residue(weights, band), 0.0, weights)
+    return _without_drift(cleared, band)
+
+
+def _is_residue(w: Tensor, band: Tensor) -> Tensor:
+    """Which weights are 0 on paper."""
+    eps = epsilon(w.dtype)
+    size = w.abs()
+    of_weights, of_bias = size[:, :-1], size[:, -1:]
     is_small = (size <= band) & (size < eps * size.amax(-1, keepdim=True).clamp(min=1))
 
-    # A residue is the difference of two nearly equal floats, so it has few binary digits. If all
-    # the weights vanish beside the bias, they decide nothing unless they are real.
-    all_vanish = size[:, :-1].sum(-1, keepdim=True) < eps * size[:, -1:] / 8
-    is_residue = is_small & _has_few_bits(weights) & ~all_vanish
-    w = where(is_residue, 0.0, weights).double()
+    # The difference of two nearly equal floats has few binary digits. But weights that all vanish
+    # beside the bias decide nothing unless they are real.
+    all_vanish = of_weights.sum(-1, keepdim=True) < eps * of_bias / 8
+    is_difference = _has_few_bits(w) & ~all_vanish
 
-    # If all of a neuron's weights lie at short decimals, then that is what they are on paper.
-    decimal = w.round(decimals=PLACES)
-    error = (w - decimal).abs()
-    is_exercise = (error <= SLACK * band).all(-1, keepdim=True) & (band < WIDEST_BAND)
-    is_exercise &= (decimal[:, :-1] != 0).any(-1, keepdim=True)
-    # A small weight is real if it looks typed, or lies far below the rounding of the others.
-    is_real = _has_few_digits(w, eps) | (size < band / 32) | ~is_small
-    is_off = where(decimal == 0, ~is_real, error > eps * size / 2)
-    needs_repair = is_exercise & is_off.any(-1, keepdim=True)
-    return where(needs_repair & ((decimal != 0) | ~is_real), decimal, w).to(weights.dtype)
+    # Momentum and averaging leave residues with all their digits. Beside ordinary weights, a small
+    # bias is one. A small weight is one only in an exercise, if it is near the band and not typed.
+    is_ordinary = (of_weights.amax(-1, keepdim=True) >= 10**-PLACES) & (band < WIDEST_BAND)
+    is_left_over = _is_exercise(w, band) & (size > band / 32) & ~_has_few_digits(w.double(), eps)
+    is_left_over[:, -1] = True
+    return is_small & (is_difference | (is_ordinary & is_left_over))
+
+
+def _without_drift(w: Tensor, band: Tensor) -> Tensor:
+    """An exercise's weights at their decimals, unless a tie can still hold all their errors."""
+    decimal = w.double().round(decimals=PLACES)
+    has_drifted = (decimal != 0) & ((w - decimal).abs() > epsilon(w.dtype) * w.abs() / 2)
+    needs_repair = _is_exercise(w, band) & has_drifted.any(-1, keepdim=True)
+    return where(needs_repair & (decimal != 0), decimal.to(w.dtype), w)
+
+
+def _is_exercise(w: Tensor, band: Tensor) -> Tensor:
+    """Whether all of a neuron's weights lie at short decimals, shaped (out, 1)."""
+    error = (w - w.double().round(decimals=PLACES)).abs()
+    return (error <= SLACK * band).all(-1, keepdim=True) & (band < WIDEST_BAND)
 
 
 def _has_few_bits(w: Tensor) -> Tensor:
     """Whether the second half of a float's binary digits are all 0."""
     half = 26 if w.dtype == torch.float64 else 12
-    shifted = torch.frexp(w).mantissa * 2**half
+    shifted: Tensor = torch.frexp(w).mantissa * 2**half
     return shifted == shifted.round()
 
 

@@ -24,15 +24,15 @@ def test_ctrl_c_saves_a_model_that_resumes_to_the_planned_end(cli, monkeypatch, 
     cli("train", STUDENTS, "--out", "whole")
     run = Training.run
 
-    def interrupted(self, trials, state):
-        for stretch in run(self, trials, state):
-            yield stretch
-            if stretch.state.epoch[0] and self.job.data.rows == rows:
+    def interrupted(self, trials, state, *rest):
+        for segment in run(self, trials, state, *rest):
+            yield segment
+            if segment.state.epoch[0] and self.job.data.rows == rows:
                 raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
         patch.setattr(Training, "run", interrupted)
-        patch.setattr(Training, "_most", lambda *_: 2)
+        patch.setattr(Training, "_most_epochs", lambda *_: 2)
         result = cli("train", STUDENTS, "--out", "part")
     assert (result.status, result.out) == (130, "")
     if rows == 120:
@@ -46,11 +46,11 @@ def test_ctrl_c_before_the_first_epoch_ends_keeps_the_old_model(cli, monkeypatch
     cli(*TRAIN, "--out", "m")
     before, run = Path("m").read_bytes(), Training.run
 
-    def interrupted(self, trials, state):
-        for stretch in run(self, trials, state):
-            if self.job.data.rows == 120 and stretch.state.epoch[0] > state.epoch[0]:
+    def interrupted(self, trials, state, *rest):
+        for segment in run(self, trials, state, *rest):
+            if self.job.data.rows == 120 and segment.state.epoch[0] > state.epoch[0]:
                 raise KeyboardInterrupt
-            yield stretch
+            yield segment
 
     monkeypatch.setattr(Training, "run", interrupted)
     result = cli(*command, "--out", "m")
@@ -98,10 +98,10 @@ def test_a_picture_that_fails_does_not_lose_the_model(cli, monkeypatch, command)
 def test_a_failure_of_the_held_out_test_does_not_lose_the_model(cli, monkeypatch):
     run = Training.run
 
-    def out_of_memory(self, trials, state):
+    def out_of_memory(self, trials, state, *rest):
         if self.job.data.rows < 120:
             raise MemoryError
-        return run(self, trials, state)
+        return run(self, trials, state, *rest)
 
     monkeypatch.setattr(Training, "run", out_of_memory)
     result = cli(*TRAIN, "--out", "m")

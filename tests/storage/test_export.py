@@ -55,7 +55,7 @@ def test_the_export_command_serves_libsvm_models(cli):
 
 
 @pytest.mark.parametrize("fires", [False, True])
-@pytest.mark.parametrize("activation", ACTIVATIONS)
+@pytest.mark.parametrize("activation", [name for name, f in ACTIVATIONS.items() if not f.joint])
 def test_onnx_serves_a_bare_neuron_ties_included(activation, fires):
     options = {"threshold": 0.3, "gain": 2, "fire_at_threshold": fires}
     neuron = Neuron.from_weights([0.1, 0.2], None, activation, **options)

@@ -74,6 +74,8 @@ SETTINGS: Flags = {
     "goal": _flag(float, "Stop once the measure of --goal-on is under this.", "X"),
     "goal_on": _choice("goal_on", "What --goal is tested on."),
     "backend": _choice("backend", "What executes the manual update."),
+    "schedule": _choice("schedule", "How lr falls from epoch to epoch."),
+    "patience": _flag(int, "Stop after so many epochs with no gain on --validation.", "N"),
 }
 TRAINING = COLUMNS | WEIGHTS | READING | NEURON | SETTINGS
 

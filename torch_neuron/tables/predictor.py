@@ -17,6 +17,7 @@ from torch_neuron.tables.categories import spelling
 from torch_neuron.tables.dataset import Encoded
 from torch_neuron.tables.encoding import in_file_units
 from torch_neuron.tables.evaluation import Evaluation, Outcomes
+from torch_neuron.tables.fork import check_polars_works
 from torch_neuron.tables.schema import Matched, Schema
 from torch_neuron.tables.table import Table, called
 from torch_neuron.tables.text import inert
@@ -47,6 +48,7 @@ class Predictions:
 
     def csv(self) -> Iterator[str]:
         """The text of a CSV file, in pieces. No cell of it runs as a formula."""
+        check_polars_works()
         names = ["prediction"]
         if self._has_probabilities:
             names += [f"probability_{spelling(label)}" for label in self.labels]

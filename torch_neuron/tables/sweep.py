@@ -6,8 +6,8 @@ from typing import Any
 from torch_neuron.settings import GRID
 from torch_neuron.tables import defaults
 from torch_neuron.tables.dataset import load_dataset
-from torch_neuron.tables.predictor import Predictor
 from torch_neuron.tables.options import OPTIONS, take
+from torch_neuron.tables.predictor import Predictor
 from torch_neuron.training.sweep import sweep
 from torch_neuron.training.trials import Sweep
 

@@ -15,9 +15,9 @@ from torch_neuron.tables.dataset import Dataset, Encoded, load_dataset
 from torch_neuron.tables.defaults import Recipe
 from torch_neuron.tables.evaluation import Evaluation
 from torch_neuron.tables.model import TableModel
-from torch_neuron.tables.predictor import Predictor
 from torch_neuron.tables.options import OPTIONS, READING, take
 from torch_neuron.tables.precision import float32_changes
+from torch_neuron.tables.predictor import Predictor
 from torch_neuron.tables.read import files_of
 from torch_neuron.tables.table import find
 from torch_neuron.tensors import as_device
