@@ -23,9 +23,7 @@ X = np.random.default_rng(0).normal(size=(200, 5))
 THREE = (X[:, :3] + 0.5 * X[:, 2:]).argmax(1)
 
 
-@parametrize_with_checks(
-    [NeuronClassifier(), NeuronRegressor()], expected_failed_checks=lambda _: EXCUSED
-)
+@parametrize_with_checks([NeuronClassifier(), NeuronRegressor()])
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
@@ -39,8 +37,8 @@ def test_the_same_updates_give_scikit_learns_weights(layout, y):
     logistic = {"loss": "log_loss", "learning_rate": "constant"}
     pairs = [
         (NeuronClassifier("sign", rule="margin", keep="last", **ours), Perceptron(**theirs)),
-        (NeuronClassifier(keep="last", **ours), SGDClassifier(**logistic, **theirs)),
-        (NeuronClassifier(**ours), SGDClassifier(average=True, **logistic, **theirs)),
+        (NeuronClassifier("sigmoid", keep="last", **ours), SGDClassifier(**logistic, **theirs)),
+        (NeuronClassifier("sigmoid", **ours), SGDClassifier(average=True, **logistic, **theirs)),
     ]
     for model, peer in pairs:
         weight = np.linspace(0.5, 1.5, len(y))

@@ -1,19 +1,20 @@
-"""scikit-learn's interface: thin layers over `fit`."""
+"""scikit-learn's interface to `fit`, with the defaults that tables have."""
 
-import math
-from dataclasses import replace
+import copy
+import warnings
 from typing import Any, Self
 
 import numpy as np
 import torch
 
 from torch_neuron import checks
-from torch_neuron.activations import ACTIVATIONS
-from torch_neuron.network import output_z
+from torch_neuron.activations import Activation
+from torch_neuron.network import Model, neurons_of, output_z, params_of, set_params
 from torch_neuron.neuron import Neuron
-from torch_neuron.settings import NAMES, Settings
-from torch_neuron.tensors import Array
-from torch_neuron.training.fit import fit
+from torch_neuron.settings import NAMES
+from torch_neuron.tensors import Array, finite_tensor, is_sparse
+from torch_neuron.training import defaults
+from torch_neuron.training.learner import Learned, learn, learn_once
 from torch_neuron.training.run import Run
 
 try:
@@ -21,27 +22,26 @@ try:
 except ModuleNotFoundError as error:
     error.add_note('The estimators need scikit-learn: pip install "scikit-learn>=1.6"')
     raise
-from sklearn.utils import check_random_state, compute_class_weight
-from sklearn.utils.extmath import row_norms
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_random_state
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.multiclass import check_classification_targets, unique_labels
-from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+from sklearn.utils.multiclass import check_classification_targets, is_multilabel, unique_labels
+from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
-UPDATES = 30_000  # what epochs=None aims at, within the next two
-FEWEST_EPOCHS, MOST_EPOCHS = 5, 200
-SAMPLE = 10_000  # rows that give the typical ‖x‖²
 FLOATS = [np.float64, np.float32]
 
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]
     """What both estimators share. Parameters named as in `Settings` go to `fit`."""
 
-    neuron_: Neuron
+    neuron_: Model
     run_: Run
 
     def _keep(self, parameters: dict[str, Any]) -> None:
-        for name in self._get_param_names():
-            setattr(self, name, parameters[name])
+        """Store each argument of `__init__` under its own name, as scikit-learn requires."""
+        for name, value in parameters.items():
+            if name != "self":
+                setattr(self, name, value)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -54,86 +54,115 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     def _checked(self, x: Any, y: Any, first: bool, **options: Any) -> tuple[Any, Array]:
         # `fit` finds NaN cells in a pass that it makes anyway.
         options |= {"accept_sparse": "csr", "dtype": FLOATS, "ensure_all_finite": False}
-        x, y = validate_data(self, x, y, reset=first, **options)
-        return x, y
+        options["skip_check_array"] = _needs_no_conversion(x, y)
+        x, y = validate_data(self, x, y, reset=first, multi_output=True, **options)
+        if not first:
+            x = x.astype(self._params.dtype, copy=False)
+        return x, y.toarray() if is_sparse(y) else y
 
-    def _train(
-        self,
-        x: Any,
-        targets: Array,
-        weight: Any,
-        neuron: Neuron | None,
-        once: bool,
-        rule: str | None,
-    ) -> None:
-        """Train a new `neuron`, or else carry on with the fitted one, for one epoch if `once`."""
-        settings = {name: value for name, value in self.get_params().items() if name in NAMES}
-        settings["rule"] = rule
-        if once or self.epochs is None:
-            enough = min(max(math.ceil(UPDATES / x.shape[0]), FEWEST_EPOCHS), MOST_EPOCHS)
-            settings["epochs"] = 1 if once else enough
-        resume = self.run_ if neuron is None else None
-        if resume is not None and weight is not None and not weight.any():
-            return  # one batch of a stream may hold no row that counts
-        if resume is None:
-            seed = self.random_state
-            whole = isinstance(seed, int | np.integer)
-            settings["seed"] = seed if whole else check_random_state(seed).randint(2**31)
-        neuron = self.neuron_ if neuron is None else neuron
-        if self.lr is None:
-            lr = self._stable_lr(
-                x, weight, math.isfinite(neuron.formulas.high) and rule != "adaline"
+    def _given(self) -> dict[str, Any]:
+        """The settings that the user has given."""
+        own = {name: getattr(self, name, None) for name in NAMES}
+        given = defaults.unsaid_removed({n: value for n, value in own.items() if value is not None})
+        seed = self.random_state
+        if not isinstance(seed, int | np.integer):
+            seed = check_random_state(seed).randint(2**31)
+        return given | {"seed": seed}
+
+    def _train(self, rows: defaults.Rows, outputs: int, activation: str, once: bool) -> None:
+        """Train afresh, or else from the present weights. `once` is one epoch of a stream."""
+        if rows.sample_weight is not None and not rows.sample_weight.any():
+            if once and self.__sklearn_is_fitted__():
+                return  # One batch of a stream may hold no row that counts.
+            raise ValueError("sample_weight is zero for every row")
+        given = self._given()
+        form = {"hidden": self.hidden, "hidden_activation": self.hidden_activation}
+        form |= {"bias": self.bias, "device": self.device}
+        model = defaults.new_model(rows.inputs, outputs, activation, given["seed"], **form)
+        goes_on = (once or checks.flag("warm_start", self.warm_start)) and self._copy_into(model)
+        if once:
+            # Momentum and the average belong to the run's own weights, not to any that were set.
+            is_unchanged = np.array_equal(params_of(model), getattr(self, "_params", ()))
+            earlier = self._learned if goes_on and is_unchanged else None
+            learned = learn_once(model, rows, given, not goes_on, earlier)
+        else:
+            learned = learn(model, rows, given, not goes_on)
+        self._publish(model, learned)
+
+        run = learned.run
+        if run.settings.optimizer == "lbfgs" and run.stop not in ("converged", "plateau"):
+            warnings.warn(f"{run.verdict} {run.advice}", ConvergenceWarning, stacklevel=4)
+
+    def _publish(self, model: Model, learned: Learned) -> None:
+        self.neuron_, self.run_, self.n_iter_ = model, learned.run, learned.run.epochs
+        self._learned, self._params = learned, params_of(model)
+        for name in {"coef_", "intercept_"} & set(vars(self)):
+            delattr(self, name)
+        if isinstance(model, Neuron):
+            matrix = self._params.reshape(model.out_features, -1)
+            self.coef_, self.intercept_ = matrix[:, :-1].copy(), matrix[:, -1].copy()
+
+    def _copy_into(self, model: Model) -> bool:
+        """Give `model` the present weights, and say whether there are any."""
+        if isinstance(model, Neuron) and hasattr(self, "coef_"):
+            set_params(model, self._coefficients(model))
+            return True
+        if not self.__sklearn_is_fitted__():
+            return False
+        have, need = ([tuple(n.weight.shape) for n in neurons_of(m)] for m in (self.neuron_, model))
+        if have != need:
+            raise ValueError(f"cannot go on from layers of shapes {have} to layers of {need}")
+        set_params(model, params_of(self.neuron_))
+        return True
+
+    def _coefficients(self, neuron: Neuron) -> Array:
+        """`coef_` and `intercept_` as flat parameters. The user may have set them."""
+        w = np.atleast_2d(finite_tensor("coef_", self.coef_).numpy())
+        b = finite_tensor("intercept_", getattr(self, "intercept_", 0.0)).numpy().reshape(-1, 1)
+        if w.shape != neuron.weight.shape or len(b) not in (1, len(w)):
+            raise ValueError(
+                f"coef_ has shape {w.shape} and intercept_ {len(b)} value(s), but this data needs "
+                f"{tuple(neuron.weight.shape)} and {neuron.out_features}"
             )
-            settings["lr"] = lr if resume is None else min(lr, resume.settings.lr)
-        run = fit(
-            neuron, x, targets, sample_weight=weight, resume=resume, progress=False, **settings
-        )
-        if once:  # or each call of a long stream would copy a longer history
-            run = replace(run, history=run.history[-1000:])
-        self.neuron_, self.run_, self.n_iter_ = neuron, run, run.epochs
-        self.coef_ = neuron.weight.numpy(force=True).copy()
-        bias = torch.zeros_like(neuron.weight[:, 0]) if neuron.bias is None else neuron.bias
-        self.intercept_ = bias.numpy(force=True).copy()
+        return np.hstack([w, np.broadcast_to(b, (len(w), 1))]).ravel()
 
-    def _stable_lr(self, x: Any, weight: Array | None, bounded: bool) -> float:
-        """A step that does not overshoot: on any row if δ is unbounded, else on a typical one."""
-        every = slice(None, None, -(-x.shape[0] // SAMPLE) if bounded else 1)
-        with np.errstate(all="ignore"):
-            squares = row_norms(x[every] if every.step > 1 else x, squared=True) + bool(self.bias)
-            squares = squares if weight is None else squares * weight[every]
-            size = float(squares.mean() if bounded else squares.max())
-        size += Settings(weight_decay=self.weight_decay).weight_decay
-        # Data that leaves no usable size is all zeros, or is about to be refused by `fit`.
-        return (1 - Settings(momentum=self.momentum).momentum) / (
-            size if 0 < size < math.inf else 1
-        )
-
-    def _new_neuron(self, x: Any, outputs: int, activation: str) -> Neuron:
-        dtype = torch.float32 if x.dtype == np.float32 else torch.float64
-        bias = 0 if checks.flag("bias", self.bias) else None
-        zeros = np.zeros((outputs, x.shape[1]))
-        return Neuron.from_weights(zeros, bias, activation, dtype=dtype, device=self.device)
-
-    def _net(self, x: Any) -> Array:
+    def _z(self, x: Any) -> Array:
         check_is_fitted(self)
-        x = validate_data(self, x, reset=False, accept_sparse="csr", dtype=FLOATS)
-        return output_z(self.neuron_, x).numpy(force=True)
+        x = validate_data(self, x, reset=False, accept_sparse="csr", dtype=FLOATS, order="C")
+        model = self.neuron_
+        if isinstance(model, Neuron):
+            params = self._coefficients(model)
+            if not np.array_equal(params, params_of(model)):
+                model = copy.deepcopy(model)
+                set_params(model, params)
+        if not is_sparse(x):
+            x = torch.from_dlpack(x).to(neurons_of(model)[0].weight.device)  # type: ignore[attr-defined]
+        return output_z(model, x).numpy(force=True)
+
+
+def _needs_no_conversion(x: Any, y: Any) -> bool:
+    """Whether both are plain arrays that fit. Checking a small one takes as long as training."""
+    if type(x) is not np.ndarray or type(y) is not np.ndarray or x.dtype not in FLOATS:
+        return False
+    return x.ndim == 2 and x.size > 0 and y.shape == x.shape[:1] and y.dtype.kind in "biu"
 
 
 def _row_weights(values: Any, rows: int) -> Array | None:
     if values is None:
         return None
-    weights = check_array(values, ensure_2d=False, dtype=FLOATS, input_name="sample_weight")
+    weights = check_array(values, ensure_2d=False, dtype=float, input_name="sample_weight")
     if weights.shape != (rows,):
         raise ValueError(f"sample_weight has shape {weights.shape}, but there are {rows} row(s)")
+    if weights.min() < 0:
+        raise ValueError(f"sample_weight is negative in row {weights.argmin()} (counting from 0)")
     return np.asarray(weights)
 
 
 class NeuronClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
-    """One neuron for two classes, or one for each class, from zero weights.
+    """Logistic regression by default, or a network with `hidden` layers of those sizes.
 
-    By default it is an averaged logistic neuron. `lr=None` and `epochs=None` are chosen from the
-    data; `random_state` is `fit`'s seed. The fitted `neuron_` and its `run_` are at hand.
+    The columns may be in any units. A setting that is None is chosen from the data, and
+    `random_state` is `fit`'s seed. The fitted `neuron_` and its `run_` are at hand.
 
     >>> NeuronClassifier().fit([[-2], [-1], [1], [2]], ["no", "no", "yes", "yes"]).predict([[3]])
     array(['yes'], dtype='<U3')
@@ -141,102 +170,147 @@ class NeuronClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
 
     def __init__(
         self,
-        activation: str = "sigmoid",
+        activation: str | None = None,
         *,
+        hidden: Any = (),
+        hidden_activation: str = defaults.HIDDEN_ACTIVATION,
         rule: str | None = None,
         method: str = "manual",
+        optimizer: str = "auto",
         lr: float | None = None,
-        momentum: float = 0.0,
+        momentum: float | None = None,
         epochs: int | None = None,
-        batch_size: int | None = 1,
-        shuffle: bool = True,
-        weight_decay: float = 0.0,
+        batch_size: int | None = None,
+        shuffle: bool | None = None,
+        weight_decay: float | None = None,
         margin: float = 0.0,
-        keep: str = "average",
+        keep: str | None = None,
         goal: float | None = None,
         goal_on: str = "loss",
+        schedule: str | None = None,
+        patience: int | None = None,
         bias: bool = True,
         class_weight: Any = None,
-        backend: str = "auto",
+        warm_start: bool = False,
+        backend: str | None = None,
         device: str | None = None,
         random_state: Any = 0,
     ) -> None:
         self._keep(locals())
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        return self._learn(X, y, sample_weight, None, first=True, once=False)
+        """`y` has a label for each row, or a column of 0 and 1 for each of several labels."""
+        return self._learn(X, y, sample_weight, None, once=False)
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
-        """One more epoch on these rows. The first call must list all `classes`."""
-        first = not self.__sklearn_is_fitted__()
-        if first and classes is None:
+        """One more epoch of SGD on these rows. The first call must list all `classes`."""
+        if classes is not None:
+            classes = unique_labels(classes)
+        if self.__sklearn_is_fitted__():
+            if classes is not None and not np.array_equal(classes, self.classes_):
+                raise ValueError(
+                    f"classes={classes!r} is not the same as on the first call: {self.classes_!r}"
+                )
+            classes = self.classes_
+        if classes is None:
             raise ValueError("classes must be passed on the first call to partial_fit")
-        if (
-            not first
-            and classes is not None
-            and not np.array_equal(unique_labels(classes), self.classes_)
-        ):
+        if isinstance(self.class_weight, str):
             raise ValueError(
-                f"classes={classes!r} is not the same as on the first call: {self.classes_!r}"
+                f"class_weight {self.class_weight!r} needs all rows; give partial_fit a dict"
             )
-        if self.class_weight == "balanced":
-            raise ValueError(
-                "class_weight 'balanced' needs all rows; give partial_fit a dict instead"
-            )
-        return self._learn(X, y, sample_weight, classes, first, once=True)
+        return self._learn(X, y, sample_weight, classes, once=True)
 
-    def _learn(self, x: Any, y: Any, weight: Any, given: Any, first: bool, once: bool) -> Self:
-        x, y = self._checked(x, y, first)
-        if y.dtype.kind not in "biu":  # those are classes for sure, and the check is slow
-            check_classification_targets(y)
-        classes = np.unique(y if given is None else given) if first else self.classes_
-        if len(classes) < 2:
-            raise ValueError("a classifier needs at least two classes, but y has 1 class")
-        if once and len(unseen := np.setdiff1d(y, classes)):
-            raise ValueError(f"y has the label {unseen.tolist()[0]!r}, which is not in classes")
-        activation = ACTIVATIONS[checks.choice("activation", self.activation, ACTIVATIONS)]
-        if activation.name == "relu":
-            raise ValueError("a relu neuron cannot leave zero weights, where its slope is 0")
-        index = (
-            (y == classes[1]).astype(np.int8) if len(classes) == 2 else np.searchsorted(classes, y)
-        )
+    def _learn(self, x: Any, y: Any, weight: Any, classes: Array | None, once: bool) -> Self:
+        is_fitted = self.__sklearn_is_fitted__()
+        x, y = self._checked(x, y, first=not (is_fitted and (once or self.warm_start)))
+        if y.ndim == 2 and not is_multilabel(y):
+            y = column_or_1d(y, warn=True)
         weight = _row_weights(weight, len(y))
-        if self.class_weight is not None:
-            by_class = compute_class_weight(self.class_weight, classes=classes, y=y)[index]
-            weight = by_class if weight is None else by_class * weight
+        if y.ndim == 2:
+            if self.class_weight is not None:
+                raise ValueError("class_weight needs one label a row; use sample_weight instead")
+            classes, targets, outputs = np.arange(y.shape[1]), (y > 0).astype(np.int8), y.shape[1]
+        else:
+            classes, targets = _class_indices(y, classes)
+            outputs = 1 if len(classes) == 2 else len(classes)
+            weight = defaults.with_class_weights(
+                self.class_weight, classes.tolist(), targets, weight
+            )
+        if is_fitted and self.warm_start and not np.array_equal(classes, self.classes_):
+            raise ValueError(f"warm_start needs the classes of the last fit, {self.classes_!r}")
 
-        outputs = 1 if len(classes) == 2 else len(classes)
-        targets = 2 * index - 1 if outputs == 1 and activation.low < 0 else index
-        neuron = self._new_neuron(x, outputs, activation.name) if first else None
-        rule = self.rule or ("logistic" if activation.name == "sigmoid" else None)
-        self._train(x, targets, weight, neuron, once, rule)
+        chooses_one = y.ndim == 1 and outputs > 1
+        activation = self._activation(chooses_one)
+        if activation.has_ties and not activation.hard:
+            raise ValueError(f"a {activation.name} output cannot name a class; try 'sigmoid'")
+        if activation.low < 0 and not chooses_one:
+            targets = 2 * targets - 1
+        self._train(defaults.Rows(x, targets, weight, True, False), outputs, activation.name, once)
         self.classes_: Array = classes
+        self._is_multi_label = y.ndim == 2
         return self
 
+    def _activation(self, chooses_one: bool) -> Activation:
+        rule = self.rule or ("margin" if self.margin else None)
+        return defaults.activation_for(self.activation, rule, chooses_one)
+
     def decision_function(self, X: Any) -> Array:
-        """The net input: (rows,) for two classes, positive for the second; else (rows, classes)."""
-        net = self._net(X)
-        return net if net.shape[1] > 1 else net[:, 0]
+        """z: (rows,) for two classes, positive for the second. Otherwise it is (rows, classes)."""
+        z = self._z(X)
+        return z if z.shape[1] > 1 else z[:, 0]
 
     def predict(self, X: Any) -> Array:
-        net = self.decision_function(X)
-        return np.asarray(self.classes_[net.argmax(1) if net.ndim > 1 else (net > 0).astype(int)])
+        z = self.decision_function(X)
+        if self._is_multi_label:
+            return (z > 0).astype(int)
+        return np.asarray(self.classes_[z.argmax(1) if z.ndim > 1 else (z > 0).astype(int)])
 
-    @available_if(lambda self: self.activation == "sigmoid")  # type: ignore[untyped-decorator]
+    def _has_probabilities(self) -> bool:
+        return self._activation(chooses_one=False).probability
+
+    @available_if(_has_probabilities)  # type: ignore[untyped-decorator]
+    def predict_log_proba(self, X: Any) -> Array:
+        """The logarithm of `predict_proba`. It keeps its digits where that rounds to 0."""
+        z = torch.from_numpy(self.decision_function(X))
+        if neurons_of(self.neuron_)[-1].formulas.joint:
+            return z.log_softmax(1).numpy()
+        if z.ndim == 1:
+            z = torch.stack([-z, z], 1)
+        log_y = torch.nn.functional.logsigmoid(z)
+        return (log_y if self._is_multi_label else log_y.log_softmax(1)).numpy()
+
+    @available_if(_has_probabilities)  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Array:
-        """Each class's sigmoid output; with more than two classes, scaled to sum to 1."""
-        net = torch.from_numpy(self.decision_function(X))
-        if net.ndim == 1:
-            return torch.stack([-net, net], 1).sigmoid_().numpy()
-        return torch.nn.functional.logsigmoid(net).softmax(1).numpy()
+        """The probability of each class. A row's sum to 1, unless it may have several labels."""
+        return np.asarray(np.exp(self.predict_log_proba(X)))
+
+
+def _class_indices(y: Array, classes: Array | None) -> tuple[Array, Array]:
+    """The classes, from `y` unless they are given, and the place of each label among them."""
+    if y.dtype.kind not in "biu":  # Those are classes for sure, and the check is slow.
+        check_classification_targets(y)
+    if classes is None:
+        classes = np.unique(y)
+    elif len(unseen := np.setdiff1d(y, classes)):
+        raise ValueError(f"y has the label {unseen.tolist()[0]!r}, which is not in classes")
+    if len(classes) < 2:
+        raise ValueError("a classifier needs at least two classes, but y has 1 class")
+    if len(classes) == 2:
+        return classes, (y == classes[1]).astype(np.int8)
+    return classes, np.searchsorted(classes, y)
 
 
 class NeuronRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
-    """A linear neuron for each target, trained by the adaline rule from zero weights.
+    """Least squares by default, or a network with `hidden` layers of those sizes.
 
     The parameters are those of `NeuronClassifier`.
 
-    >>> line = NeuronRegressor(keep="last").fit([[0], [1], [2]], [1, 3, 5])
+    >>> line = NeuronRegressor().fit([[0], [1], [2]], [1, 3, 5])
     >>> line.coef_.round(6), line.intercept_.round(6)
     (array([2.]), array([1.]))
     """
@@ -244,18 +318,24 @@ class NeuronRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
     def __init__(
         self,
         *,
+        hidden: Any = (),
+        hidden_activation: str = defaults.HIDDEN_ACTIVATION,
         method: str = "manual",
+        optimizer: str = "auto",
         lr: float | None = None,
-        momentum: float = 0.0,
+        momentum: float | None = None,
         epochs: int | None = None,
-        batch_size: int | None = 1,
-        shuffle: bool = True,
-        weight_decay: float = 0.0,
-        keep: str = "average",
+        batch_size: int | None = None,
+        shuffle: bool | None = None,
+        weight_decay: float | None = None,
+        keep: str | None = None,
         goal: float | None = None,
         goal_on: str = "loss",
+        schedule: str | None = None,
+        patience: int | None = None,
         bias: bool = True,
-        backend: str = "auto",
+        warm_start: bool = False,
+        backend: str | None = None,
         device: str | None = None,
         random_state: Any = 0,
     ) -> None:
@@ -267,20 +347,24 @@ class NeuronRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        return self._learn(X, y, sample_weight, first=True, once=False)
+        return self._learn(X, y, sample_weight, once=False)
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """One more epoch on these rows."""
-        return self._learn(X, y, sample_weight, not self.__sklearn_is_fitted__(), once=True)
+        """One more epoch of SGD on these rows."""
+        return self._learn(X, y, sample_weight, once=True)
 
-    def _learn(self, x: Any, y: Any, weight: Any, first: bool, once: bool) -> Self:
-        x, y = self._checked(x, y, first, y_numeric=True, multi_output=True)
+    def _learn(self, x: Any, y: Any, weight: Any, once: bool) -> Self:
+        is_fitted = self.__sklearn_is_fitted__()
+        first = not (is_fitted and (once or self.warm_start))
+        x, y = self._checked(x, y, first, y_numeric=True)
+        weight = _row_weights(weight, len(y))
         targets = y.reshape(len(y), -1)
-        neuron = self._new_neuron(x, targets.shape[1], "identity") if first else None
-        self._train(x, targets, _row_weights(weight, len(y)), neuron, once, "adaline")
-        if y.ndim == 1:
-            self.coef_ = self.coef_.ravel()
+        rows = defaults.Rows(x, targets, weight, False, False)
+        self._train(rows, targets.shape[1], "identity", once)
+        self._target_shape = y.shape[1:]
+        if hasattr(self, "coef_"):
+            self.coef_ = self.coef_.reshape(*self._target_shape, -1)
         return self
 
     def predict(self, X: Any) -> Array:
-        return self._net(X).reshape(-1, *self.coef_.shape[:-1])
+        return self._z(X).reshape(-1, *self._target_shape)

@@ -21,7 +21,13 @@ CHOICES = {
     "goal_on": ("loss", "error", "delta"),
     "backend": ("auto", "torch", "numba", "triton"),
     "schedule": tuple(SCHEDULES),
+    "optimizer": ("sgd", "lbfgs"),
+    "decay_on": ("weights", "standardised"),
 }
+
+# L-BFGS takes all rows at once and finds the length of each step itself, so it needs none of these.
+SGD_ONLY = ("lr", "momentum", "batch_size", "shuffle", "schedule")
+LBFGS_EPOCHS = 1000  # The most iterations, unless `epochs` is given.
 
 # The settings that may differ between the trials of a sweep, each with its check.
 GRID: dict[str, Callable[[object], float]] = {
@@ -52,6 +58,8 @@ class Settings:
     backend: str = "auto"
     schedule: str = "constant"
     patience: int | None = None  # Stop after this many epochs with no better validation score.
+    optimizer: str = "sgd"
+    decay_on: str = "weights"  # Or "standardised": those that standardised inputs would have.
 
     def __post_init__(self) -> None:
         clean: dict[str, object] = {name: GRID[name](getattr(self, name)) for name in GRID}
@@ -72,12 +80,47 @@ class Settings:
                 f"backend {self.backend!r} runs only the manual method; "
                 "method 'autograd' always runs on torch"
             )
+        if self.optimizer == "lbfgs":
+            self._check_lbfgs()
+        elif self.decay_on != "weights":
+            raise ValueError(
+                f"decay_on={self.decay_on!r} needs optimizer 'lbfgs'; "
+                "under 'sgd', standardise the inputs yourself"
+            )
+
+    def _check_lbfgs(self) -> None:
+        unused = [name for name in SGD_ONLY if getattr(self, name) != getattr(Settings, name)]
+        if self.keep == "average":
+            unused.append("keep")
+        for name in unused:
+            value = getattr(self, name)
+            if value:  # batch_size=None and shuffle=False say just what L-BFGS does.
+                raise ValueError(
+                    f"{name}={value!r} applies only to optimizer 'sgd'; 'lbfgs' takes all rows at "
+                    "once and finds the length of each step itself"
+                )
 
     def changed(self, **changes: Any) -> Self:
-        """A copy with some settings changed; a mistyped name gets the nearest valid one."""
+        """A copy with some settings changed; a mistyped name gets the nearest valid one.
+
+        A setting that only SGD has brings SGD with it. With another optimizer, what belonged to
+        the old one goes back to its default.
+        """
         for name in changes:
             checks.choice("setting", name, NAMES)
-        return replace(self, **changes)
+        asks_for_sgd = any(name in changes for name in SGD_ONLY) or changes.get("keep") == "average"
+        optimizer = changes.get("optimizer", "sgd" if asks_for_sgd else self.optimizer)
+        if optimizer == self.optimizer:
+            return replace(self, **changes)
+
+        reset = {
+            name: getattr(Settings, name) for name in (*SGD_ONLY, "keep", "epochs", "decay_on")
+        }
+        if optimizer == "lbfgs":
+            reset["epochs"] = LBFGS_EPOCHS
+        if self.decay_on != Settings.decay_on:
+            reset["weight_decay"] = 0.0  # On other weights, the same number is another penalty.
+        return replace(self, **(reset | {"optimizer": optimizer} | changes))
 
 
 NAMES = tuple(field.name for field in fields(Settings))

@@ -15,12 +15,14 @@ import torch
 
 from torch_neuron import checks
 from torch_neuron.engines.autograd import AutogradEngine
-from torch_neuron.engines.contract import Epochs, Job
+from torch_neuron.engines.contract import DELTA, Epochs, Job
 from torch_neuron.network import Model, params_of
 from torch_neuron.settings import Settings
 from torch_neuron.tensors import Array
 from torch_neuron.training.fit import ONE_TRIAL, start_training, train
+from torch_neuron.training.lbfgs import Lbfgs
 from torch_neuron.training.loop import Training
+from torch_neuron.training.objective import Objective
 from torch_neuron.training.problem import Problem, check_problem
 from torch_neuron.training.run import Run
 from torch_neuron.training.state import State
@@ -84,7 +86,8 @@ def compare(
     """Train two copies of a neuron or network, by hand and by autograd, with the settings of `fit`.
 
     They agree if each update, made by both from the same state, gives the same weights to within
-    `tolerance`. By default that is what rounding allows. The model itself is left as it is.
+    `tolerance`. By default that is what rounding allows. Under L-BFGS it is the two gradients at
+    each iteration that are compared. The model itself is left as it is.
 
     >>> from torch_neuron import Neuron
     >>> compare(Neuron.from_weights([0.4, -0.1]), [[1, 1]], [1], lr=0.45, momentum=0.9).agree
@@ -109,6 +112,13 @@ def compare(
     drift = float(np.abs(manual_path[:shared] - autograd_path[:shared]).max())
 
     training, state = start_training(problem)
+    if isinstance(training, Lbfgs):
+        gaps, allowed = _gradient_differences(training, manual_path)
+        tolerance = allowed if tolerance is None else tolerance
+        agree = bool((gaps <= tolerance).all())
+        first = None if agree else (int((gaps > tolerance).argmax()) + 1, 1)
+        return Comparison(agree, float(gaps.max()), tolerance, first, drift, manual, autograd)
+
     if tolerance is None:
         tolerance = _relative_tolerance(training.job) * float(np.abs(manual_path).max())
     witness = AutogradEngine(training.job)
@@ -121,6 +131,25 @@ def compare(
             epoch, update = updates.numbers[(gaps > tolerance).argmax()].tolist()
             parted_at = epoch, update
     return Comparison(parted_at is None, largest, tolerance, parted_at, drift, manual, autograd)
+
+
+def _gradient_differences(training: Lbfgs, path: Array) -> tuple[Array, float]:
+    """How far autograd's gradient is from the manual one along `path`, and what rounding allows.
+
+    Both methods feed the same L-BFGS, so they can differ in nothing else.
+    """
+    job = training.job
+    by_autograd = Objective(job, training.settings.changed(method="autograd", backend="torch"))
+    gaps, largest = [], 0.0
+    for params in path.astype(float):
+        manual, autograd = training.objective.at(params), by_autograd.at(params)
+        gaps.append(np.abs(manual.gradient - autograd.gradient).max())
+        # At a minimum the gradient is 0, but the terms that were added up to give it are not.
+        largest_term = manual.metrics[DELTA] * (job.data.radius + 1)
+        largest = max(largest, largest_term, np.abs(manual.gradient).max())
+    mean_weight = job.data.total_weight / job.data.rows
+    allowed = TOLERANCE[job.dtype] * largest * max(mean_weight, 1)
+    return np.nan_to_num(gaps, nan=np.inf), float(allowed)
 
 
 def _relative_tolerance(job: Job) -> float:
@@ -143,6 +172,8 @@ def _differences(witness: AutogradEngine, updates: Updates) -> Array:
 
 def each_update(training: Training, state: State, epochs: int) -> Iterator[Updates]:
     """Train for `epochs` epochs, and yield the state after every update."""
+    if isinstance(training, Lbfgs):
+        raise ValueError("optimizer 'lbfgs' makes no updates by the lecture's rule; use 'sgd'")
     job = training.job
     params, change = state.params, state.change
     for epoch, numbers, rows in _batches(training, epochs):

@@ -17,12 +17,13 @@ from torch_neuron.tensors import Array
 from torch_neuron.training import history
 from torch_neuron.training.divergence import starting_scale
 from torch_neuron.training.history import Scores
+from torch_neuron.training.lbfgs import Lbfgs
 from torch_neuron.training.loop import Segment, Training
 from torch_neuron.training.problem import Problem, check_problem, make_job
 from torch_neuron.training.progress import progress_bar
 from torch_neuron.training.run import DivergenceError, Interrupted, Run, form_of
 from torch_neuron.training.state import State
-from torch_neuron.training.stopping import STOPS
+from torch_neuron.training.stopping import RUNNING, STOPS
 
 ONE_TRIAL = np.zeros(1, np.int64)  # A fit is a sweep with trial 0 alone.
 Callback = Callable[[Array, Array], None]  # It gets some epochs' history, and their parameters.
@@ -48,6 +49,9 @@ def fit(
     indices. `settings` are the fields of `Settings`. `validation` is a pair (inputs, targets) to
     score after each epoch. With `log_dir` the run is logged for TensorBoard, in a new folder
     inside it. `resume` continues a run for `epochs` more, under its settings unless given anew.
+
+    With `optimizer="lbfgs"` it goes to the minimum of the rule's loss and the weight decay instead,
+    and each iteration is an epoch.
 
     Bad input raises `ValueError` before any weight changes. Divergence raises `DivergenceError`
     and Ctrl-C raises `Interrupted`; both carry the run.
@@ -106,12 +110,15 @@ def train(
     settings, first = problem.settings, int(state.epoch[0])
     callbacks = [] if callback is None else [callback]
     parts: list[Array] = []
+    stop = np.array([RUNNING])
     with ExitStack() as stack:
         board = None
         if log_dir is not None:
             from torch_neuron.training.board import Board
 
-            label = label or f"{settings.rule}-{settings.method}"
+            if label is None:
+                label = f"{settings.rule}-{settings.method}"
+                label += "-lbfgs" if settings.optimizer == "lbfgs" else ""
             board = stack.enter_context(Board(log_dir, label, first, training.job.layers))
             callbacks.append(board.add)
         show = stack.enter_context(progress_bar("epochs", settings.epochs, progress))
@@ -126,17 +133,23 @@ def train(
             board.finish(run)
             return replace(run, log_dir=board.folder)
 
+        def record(segment: Segment) -> None:
+            nonlocal state, stop
+            done = int(segment.state.epoch[0] - state.epoch[0])
+            parts.append(_history_of(training, segment, done))
+            # The state comes after its history, so that Ctrl-C finds history for all of it.
+            state, stop = segment.state, segment.stop
+            for each in callbacks if done else ():
+                each(parts[-1], segment.params[:done, 0])
+            show(int(state.epoch[0]) - first)
+
         try:
-            for segment in training.run(ONE_TRIAL, state):
-                done = int(segment.state.epoch[0] - state.epoch[0])
-                parts.append(_history_of(training, segment, done))
-                state = (
-                    segment.state
-                )  # This comes last, so that Ctrl-C finds history for all of it.
-                for each in callbacks if done else ():
-                    each(parts[-1], segment.params[:done, 0])
-                show(int(state.epoch[0]) - first)
-            return conclude(*final_scores(training, state, segment.stop))
+            if isinstance(training, Lbfgs):
+                training.minimise(ONE_TRIAL, state, record)
+            else:
+                for segment in training.run(ONE_TRIAL, state):
+                    record(segment)
+            return conclude(*final_scores(training, state, stop))
         except KeyboardInterrupt:
             if not parts:
                 raise
@@ -149,10 +162,11 @@ def train(
 def start_training(problem: Problem, resume: Run | None = None) -> tuple[Training, State]:
     """The training of one model, and the state that it starts from."""
     settings = problem.settings
+    kind = Lbfgs if settings.optimizer == "lbfgs" else Training
     if resume is None:
         params = params_of(problem.model)[None]
         job = make_job(problem, params)
-        training = Training(problem, job, starting_scale(job, params), settings.epochs)
+        training = kind(problem, job, starting_scale(job, params), settings.epochs)
         return training, State.new(params, settings)
 
     _check_same_layers(problem.model, resume)
@@ -162,9 +176,12 @@ def start_training(problem: Problem, resume: Run | None = None) -> tuple[Trainin
     planned = max(resume.planned, resume.epochs + settings.epochs)
     has_momentum = learnable(job.layers) & (settings.momentum > 0)
     state = resume.state._replace(change=np.where(has_momentum, resume.state.change, 0))
+    if settings.optimizer != resume.settings.optimizer:
+        # The new optimizer starts from the weights that the old one returned.
+        state = State.new(resume.state.kept, settings)._replace(epoch=state.epoch, best_score=None)
     if (settings.lr, settings.momentum) != (resume.settings.lr, resume.settings.momentum):
         state = state._replace(anchor=None)  # An old state no longer has the same future.
-    return Training(problem, job, scale, planned), state.fitted_to(settings)
+    return kind(problem, job, scale, planned), state.fitted_to(settings)
 
 
 def _check_same_layers(model: Model, run: Run) -> None:

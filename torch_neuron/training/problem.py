@@ -65,6 +65,14 @@ def _check_settings(settings: Settings, rule: Rule, has_targets: bool, validated
         raise ValueError(f"margin={settings.margin:g} applies only to rule 'margin'")
     if rule.needs_targets and not has_targets:
         raise ValueError(f"rule {rule.name!r} needs targets; only 'hebb' learns without them")
+    if settings.optimizer == "lbfgs" and (rule.mistake_driven or not rule.has_minimum):
+        fault = "has corners, and is flat where rows are right"
+        if not rule.has_minimum:
+            fault = "falls without end"
+        raise ValueError(
+            f"optimizer 'lbfgs' needs a smooth loss with a minimum, but that of rule {rule.name!r} "
+            f"{fault}; use optimizer 'sgd', or rule 'logistic' or 'adaline'"
+        )
     if settings.patience is not None and not validated:
         raise ValueError("patience watches the validation rows, so it needs validation data")
     if settings.goal is None:
@@ -98,7 +106,14 @@ def make_job(
     model, data, _, settings = problem
     if grid is None:
         grid = {name: np.array([getattr(settings, name)]) for name in GRID}
-    batch_size = min(settings.batch_size or data.rows, data.rows)
+    elif settings.optimizer == "lbfgs":
+        raise ValueError(
+            "a sweep trains its trials side by side by SGD, and 'lbfgs' has no lr or momentum to "
+            "vary; use optimizer 'sgd', or call fit once for each value"
+        )
+    batch_size = data.rows
+    if settings.optimizer == "sgd" and settings.batch_size is not None:
+        batch_size = min(settings.batch_size, data.rows)
     weight = neurons_of(model)[0].weight
     return Job(
         data=data,

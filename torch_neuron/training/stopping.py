@@ -12,8 +12,11 @@ from torch_neuron.training.divergence import Divergence
 from torch_neuron.training.state import State
 
 # A trial that has not stopped by itself can only have been interrupted.
-STOPS = ("interrupted", "converged", "cycling", "saturated", "max_epochs", "diverged", "plateau")
-RUNNING, CONVERGED, CYCLING, SATURATED, MAX_EPOCHS, DIVERGED, PLATEAU = range(len(STOPS))
+STOPS = (
+    "interrupted", "converged", "cycling", "saturated",
+    "max_epochs", "diverged", "plateau", "stalled",
+)  # fmt: skip
+RUNNING, CONVERGED, CYCLING, SATURATED, MAX_EPOCHS, DIVERGED, PLATEAU, STALLED = range(len(STOPS))
 
 
 def may_stop_early(job: Job, settings: Settings) -> bool:

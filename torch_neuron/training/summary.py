@@ -31,6 +31,7 @@ class Summary(NamedTuple):
     @property
     def verdict(self) -> str:
         after = f"after {self.epochs:,} epoch{'' if self.epochs == 1 else 's'}"
+        short = ", short of the minimum" if self._is_lbfgs else ""
         return {
             "converged": f"Converged {after}: {self._why_converged}.",
             "cycling": f"Cycling {after}: the weights came back to an earlier state, and "
@@ -39,7 +40,8 @@ class Summary(NamedTuple):
             "wrong side.",
             "plateau": f"Stopped {after}: the last {self.settings.patience} did no better on "
             "the validation rows.",
-            "max_epochs": f"Stopped {after}, the most allowed (max_epochs).",
+            "max_epochs": f"Stopped {after}, the most allowed (max_epochs){short}.",
+            "stalled": f"Stalled {after}: no step lowers the loss, though it is not level there.",
             "diverged": f"Diverged in epoch {self.epochs + 1:,}: the weights grow without "
             "bound. The neuron keeps its last good weights.",
             "interrupted": f"Interrupted {after}.",
@@ -48,10 +50,22 @@ class Summary(NamedTuple):
     @property
     def _why_converged(self) -> str:
         goal, goal_on = self.settings.goal, self.settings.goal_on
+        if self._is_lbfgs and not self._goal_is_met:
+            return "the loss is at a minimum"
         if goal is None or self.clean:
             return "no row needs an update"
         measure = {"loss": "the loss", "error": "every error", "delta": "every δ"}[goal_on]
         return f"{measure} is under the goal of {goal:g}"
+
+    @property
+    def _is_lbfgs(self) -> bool:
+        return self.settings.optimizer == "lbfgs"
+
+    @property
+    def _goal_is_met(self) -> bool:
+        if self.settings.goal is None or self.scores is None:
+            return False
+        return bool(getattr(self.scores, self.settings.goal_on) <= self.settings.goal)
 
     @property
     def advice(self) -> str:
@@ -101,6 +115,8 @@ class Summary(NamedTuple):
 
         if self.stop == "interrupted":
             return "Resume the run to carry on from there.", []
+        if self._is_lbfgs and self.stop != "plateau":
+            return self._after_lbfgs()
         if self.stop == "diverged":
             return "", calmer
         if self.stop == "saturated":
@@ -119,6 +135,17 @@ class Summary(NamedTuple):
         if self.loss_rose:
             return "The loss rose.", calmer
         return self._after_all_epochs(scores)
+
+    def _after_lbfgs(self) -> tuple[str, list[Suggestion]]:
+        settings = self.settings
+        if self.stop == "max_epochs":
+            return "", [Suggestion("more epochs", {"epochs": 2 * settings.epochs + 1})]
+        if self.stop != "converged":
+            sgd = Suggestion("optimizer 'sgd'", {"optimizer": "sgd"})
+            return "", [Suggestion("other starting weights", {}), SCALE_INPUTS, sgd]
+        if settings.goal is not None and not self._goal_is_met:
+            return f"The goal of {settings.goal:g} is not met there.", []
+        return "", []
 
     def _after_convergence(self, scores: Scores) -> tuple[str, list[Suggestion]]:
         goal = self.settings.goal

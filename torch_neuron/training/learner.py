@@ -1,0 +1,110 @@
+"""Trains a model on arrays in their own units, with the defaults. The estimators use it."""
+
+import math
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from torch_neuron.network import Model, layers_of, params_of, set_params
+from torch_neuron.neuron import Neuron
+from torch_neuron.settings import Settings
+from torch_neuron.training import defaults
+from torch_neuron.training.defaults import Rows
+from torch_neuron.training.fit import train
+from torch_neuron.training.problem import check_problem
+from torch_neuron.training.run import DivergenceError, Run
+from torch_neuron.training.units import Units
+
+VALIDATION_SHARE = 0.1  # Of the rows, for `patience` to watch.
+FEWEST_TO_SCALE = 20  # A stream's first rows show the units only if there are so many.
+STREAM_HISTORY = 1000  # Epochs. Otherwise each call of a long stream would copy a longer history.
+
+
+class Learned(NamedTuple):
+    """A finished run. If it has `units`, its own record is in standardised ones."""
+
+    run: Run
+    units: Units | None
+
+
+def learn(model: Model, rows: Rows, given: dict[str, Any], is_new: bool) -> Learned:
+    """Train `model` in place. If it `is_new`, its weights suit standardised columns."""
+    units = None
+    if defaults.optimizer_for(model, given) == "sgd":
+        is_network, is_asked = not isinstance(model, Neuron), defaults.asks_for_sgd(given)
+        # The lr or decay of a single layer is meant for the columns as they are.
+        if is_network or not ("lr" in given or "weight_decay" in given):
+            units = _units_of(model, rows, given)
+            rows = rows._replace(standardised=is_network or not is_asked)
+            if not rows.standardised and units.are_about_standard:
+                units = None
+    rows = _convert(model, rows, units, is_new)
+    settings = defaults.settings_for(model, rows, given)
+    return _train(model, rows, settings, units, None)
+
+
+def learn_once(
+    model: Model, rows: Rows, given: dict[str, Any], is_new: bool, earlier: Learned | None
+) -> Learned:
+    """One epoch of SGD on the next rows of a stream. It resumes the `earlier` run, if given."""
+    is_network = not isinstance(model, Neuron)
+    units = None if earlier is None else earlier.units
+    if earlier is None and is_network and len(rows.targets) >= FEWEST_TO_SCALE:
+        units = _units_of(model, rows, given)
+    rows = _convert(model, rows, units, is_new)
+
+    # A stream has no known end, so it has no schedule or best epoch unless they are asked for.
+    usual: dict[str, Any] = {"schedule": "constant", "keep": "last" if is_network else "average"}
+    always = {"optimizer": "sgd", "epochs": 1, "patience": None}
+    before = None if earlier is None else earlier.run.settings
+    if before is not None:
+        always["seed"] = before.seed
+        if before.decay_on == "weights":
+            usual["weight_decay"] = before.weight_decay
+    settings = defaults.settings_for(model, rows, usual | given | always)
+    if before is not None and before.optimizer == "sgd" and "lr" not in given:
+        settings = settings.changed(lr=min(settings.lr, before.lr))
+
+    run, _ = _train(model, rows, settings, units, None if earlier is None else earlier.run)
+    return Learned(replace(run, history=run.history[-STREAM_HISTORY:]), units)
+
+
+def _units_of(model: Model, rows: Rows, given: dict[str, Any]) -> Units:
+    # A goal is in the units of the targets, and a single layer learns from any units alike.
+    scales_targets = not (rows.classifies or isinstance(model, Neuron) or "goal" in given)
+    numbers = rows.targets if scales_targets else None
+    return Units.of(rows.inputs, numbers, rows.sample_weight, layers_of(model)[0].has_bias)
+
+
+def _convert(model: Model, rows: Rows, units: Units | None, is_new: bool) -> Rows:
+    """Put the rows and the model into standardised units."""
+    if units is None:
+        return rows
+    if not is_new:
+        set_params(model, units.standardised_params(layers_of(model), params_of(model)))
+    inputs, targets = units.standardised_rows(rows.inputs, rows.targets)
+    return rows._replace(inputs=inputs, targets=targets)
+
+
+def _train(
+    model: Model, rows: Rows, settings: Settings, units: Units | None, resume: Run | None
+) -> Learned:
+    x, targets, weight = rows.inputs, rows.targets, rows.sample_weight
+    validation = None
+    if settings.patience is not None:
+        if len(targets) < 2:
+            raise ValueError("patience sets some rows aside, so it needs more than one sample")
+        order = np.random.default_rng(settings.seed).permutation(len(targets))
+        held_out, kept = np.split(order, [math.ceil(VALIDATION_SHARE * len(order))])
+        validation = x[held_out], targets[held_out]
+        kept.sort()
+        x, targets, weight = x[kept], targets[kept], None if weight is None else weight[kept]
+
+    problem = check_problem(model, x, targets, settings, validation, weight)
+    run = train(problem, resume, progress=False)
+    if run.stop == "diverged":
+        raise DivergenceError(run)
+    if units is not None:
+        set_params(model, units.own_params(layers_of(model), params_of(model)))
+    return Learned(run, units)
