@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from torch_neuron import plots as plots
-    from torch_neuron.classroom.check import check as check
-    from torch_neuron.classroom.explain import explain as explain
+    from torch_neuron.classroom.marking.check import check as check
+    from torch_neuron.classroom.solutions.explain import explain as explain
     from torch_neuron.classroom.problem import read_problem as read_problem
     from torch_neuron.classroom.separability import separability as separability
     from torch_neuron.estimator import NeuronClassifier as NeuronClassifier
@@ -40,8 +40,8 @@ _HOMES = {
     "NeuronClassifier": "estimator",
     "NeuronRegressor": "estimator",
     "plots": "plots",
-    "check": "classroom.check",
-    "explain": "classroom.explain",
+    "check": "classroom.marking.check",
+    "explain": "classroom.solutions.explain",
     "read_problem": "classroom.problem",
     "separability": "classroom.separability",
     "load_dataset": "tables.dataset",

@@ -1,4 +1,4 @@
-"""Reads a problem file: flat TOML with the names that Python uses."""
+"""Reads a problem file: TOML with the names that Python uses."""
 
 import tomllib
 from os import PathLike
@@ -6,14 +6,20 @@ from pathlib import Path
 from typing import Any
 from unicodedata import normalize
 
+from torch import nn
+
 from torch_neuron import checks
-from torch_neuron.classroom.course import checked_places, pose
+from torch_neuron.classroom.exercise import Exercise
+from torch_neuron.network import Model, neurons_of
 from torch_neuron.neuron import Neuron
 from torch_neuron.settings import NAMES
 from torch_neuron.tensors import as_array
 
-NEURON = ("weights", "bias", "activation", "threshold", "fire_at_threshold", "gain")
-KEYS = ("inputs", "targets", *NEURON, *NAMES, "sample_weight", "places")
+FROZEN = {"learn_weights": "weight", "learn_bias": "bias"}
+LAYER = ("weights", "bias", "activation", "threshold", "fire_at_threshold", "gain", *FROZEN)
+ASKED = ("places", "steps", "columns", "names")
+KEYS = ("inputs", "targets", *LAYER, "layers", *NAMES, "sample_weight", *ASKED)
+LARGEST_FILE = 10_000_000  # In bytes.
 MINUS = str.maketrans("−–", "--")
 # Textbooks' words, which no spelling check would lead to ours.
 MEANT = {
@@ -23,62 +29,119 @@ MEANT = {
 }
 
 
-def read_text(path: str | PathLike[str]) -> str:
-    """A small file's text, with the minus signs, spaces and subscripts of slides made plain."""
-    try:
-        return normalize("NFKC", Path(path).read_text(encoding="utf-8-sig")).translate(MINUS)
-    except UnicodeDecodeError:
-        raise ValueError(
-            f"{path} is not UTF-8 text; save it as plain text or CSV in UTF-8"
-        ) from None
+def plain_text(text: str) -> str:
+    """Text with the minus signs, spaces and subscripts of slides made plain."""
+    return normalize("NFKC", text).translate(MINUS)
 
 
 def read_problem(path: str | PathLike[str]) -> dict[str, Any]:
-    """A problem file as keyword arguments for `explain` and `check`."""
-    text = read_text(path)
+    """A problem file as keyword arguments for `explain`, `check`, `exercises` and `mark`."""
+    return read_exercise(path)[0]
+
+
+def read_exercise(path: str | PathLike[str]) -> tuple[dict[str, Any], Exercise]:
+    """The arguments of a problem file, and the exercise that checking them has made."""
+    with Path(path).open("rb") as file:
+        content = file.read(LARGEST_FILE + 1)
+    if len(content) > LARGEST_FILE:
+        raise ValueError(f"{path} is too large for a problem file: {LARGEST_FILE:,} bytes at most")
     try:
-        return _arguments(tomllib.loads(text))
+        arguments = arguments_of(tomllib.loads(plain_text(content.decode("utf-8-sig"))))
+        return arguments, Exercise(**arguments)
+    except UnicodeDecodeError:
+        raise ValueError(f"{path} is not UTF-8 text; save it as plain text in UTF-8") from None
+    except RecursionError:
+        raise ValueError(f"{path} has too many brackets inside each other") from None
     except tomllib.TOMLDecodeError as error:
         raise ValueError(
             f"{path} is not valid TOML: {error}\n"
             'Write lines such as lr = 0.5, activation = "step" and inputs = [[0, 1], [1, 0]].'
         ) from None
-    except ValueError as error:
+    except (ValueError, OverflowError) as error:
         raise ValueError(f"{path}: {error}") from None
 
 
-def _arguments(values: dict[str, Any]) -> dict[str, Any]:
+def arguments_of(values: dict[str, Any]) -> dict[str, Any]:
+    """The keyword arguments that the keys of a problem file stand for."""
     for key, value in values.items():
-        if isinstance(value, dict):
-            raise ValueError(f"a problem file is flat, but {key!r} is a table")
-        if key not in KEYS:
-            hint = checks.suggestion(MEANT.get(key.lower(), key), KEYS)
-            raise ValueError(f"unknown key {key!r}; {hint}")
-    for key, example in {"inputs": "[[1, 1]]", "weights": "[0.4, -0.1]"}.items():
-        if key not in values:
-            raise ValueError(f"the key {key!r} is missing; add a line such as {key} = {example}")
-    if values.get("bias") is True:
-        raise ValueError("bias is its starting value, such as bias = 0; leave it out for no bias")
-    form = {key: value for key, value in values.items() if key in NEURON}
-    if form.get("bias") is False:
-        del form["bias"]
-    neuron, shape = Neuron.from_weights(**form), as_array("inputs", values["inputs"]).shape
-    if not shape or (len(shape) == 1 and neuron.in_features > 1):  # a lone row without its brackets
-        values, shape = values | _one_row(values), (1, *(shape or [1]))
-    if len(shape) == 2 and shape[1] != (count := neuron.in_features):
+        if isinstance(value, dict) and key != "names":
+            raise ValueError(
+                f"{key!r} is a table, but a problem file has only [[layers]] and [names]"
+            )
+    _check_keys(values, KEYS)
+    if "inputs" not in values:
+        _check_not_misplaced(values, "inputs")
+        raise ValueError("the key 'inputs' is missing; add a line such as inputs = [[1, 1]]")
+    model = _network(values) if "layers" in values else _neuron(values)
+
+    arguments: dict[str, Any] = {"neuron": model, "targets": None}
+    arguments |= {key: value for key, value in values.items() if key not in (*LAYER, "layers")}
+    if arguments.get("batch_size") == "all":  # TOML has no None.
+        arguments["batch_size"] = None
+    count, shape = neurons_of(model)[0].in_features, as_array("inputs", values["inputs"]).shape
+    if not shape or (len(shape) == 1 and count > 1):  # A lone row needs no outer brackets.
+        arguments |= _one_row(values)
+        shape = 1, shape[0] if shape else 1
+    if len(shape) == 2 and shape[1] != count:
         raise ValueError(
             f"weights has {count} value(s) for an output, so inputs needs (rows, {count}), but its "
             f"rows have {shape[1]}; give one weight for each input, and a bias as bias = 0.5"
         )
-    # Posed here as well, so that whatever is wrong is reported with the file's name.
-    settings = {key: value for key, value in values.items() if key in NAMES}
-    pose(neuron, values["inputs"], values.get("targets"), values.get("sample_weight"), settings)
-    checked_places(values.get("places"))
-    rest = {key: value for key, value in values.items() if key not in NEURON}
-    return {"neuron": neuron, "targets": None} | rest
+    return arguments
+
+
+def _check_keys(values: dict[str, Any], valid: tuple[str, ...]) -> None:
+    for key in values:
+        if key not in valid:
+            hint = checks.suggestion(MEANT.get(key.lower(), key), valid)
+            raise ValueError(f"unknown key {key!r}; {hint}")
+
+
+def _check_not_misplaced(values: dict[str, Any], key: str) -> None:
+    """In TOML, every line after a table's heading belongs to that table."""
+    layers = values.get("layers")
+    for table in [*(layers if isinstance(layers, list) else []), values.get("names")]:
+        if isinstance(table, dict) and key in table:
+            raise ValueError(f"move the key {key!r} up, above the first [[layers]] or [names]")
+
+
+def _network(values: dict[str, Any]) -> Model:
+    layers = values["layers"]
+    if not isinstance(layers, list) or not layers or not all(isinstance(t, dict) for t in layers):
+        raise ValueError("begin each layer with a line [[layers]], the output layer last")
+    if "weights" in values:
+        raise ValueError("with [[layers]], each layer has its own weights; remove the first ones")
+    # What stands above the layers, such as the activation, holds for each that does not set it.
+    shared = {key: value for key, value in values.items() if key in LAYER}
+    neurons = []
+    for number, layer in enumerate(layers, 1):
+        for key in layer.keys() & set(KEYS) - set(LAYER):
+            _check_not_misplaced(values, key)
+        try:
+            _check_keys(layer, LAYER)
+            neurons.append(_neuron(shared | layer))
+        except ValueError as error:
+            raise ValueError(f"layer {number}: {error}") from None
+    return neurons[0] if len(neurons) == 1 else nn.Sequential(*neurons)
+
+
+def _neuron(values: dict[str, Any]) -> Neuron:
+    if "weights" not in values:
+        raise ValueError("the key 'weights' is missing; add a line such as weights = [0.4, -0.1]")
+    if values.get("bias") is True:
+        raise ValueError("bias is its starting value, such as bias = 0; leave it out for no bias")
+    options = {key: value for key, value in values.items() if key in LAYER and key not in FROZEN}
+    if options.get("bias") is False:
+        del options["bias"]
+    neuron = Neuron.from_weights(**options)
+    for key, name in FROZEN.items():
+        learns = checks.flag(key, values.get(key, True))
+        if getattr(neuron, name) is not None:
+            getattr(neuron, name).requires_grad_(learns)
+    return neuron
 
 
 def _one_row(values: dict[str, Any]) -> dict[str, Any]:
     targets = values.get("targets")
-    listed = targets is None or (isinstance(targets, list) and len(targets) == 1)
-    return {"inputs": [values["inputs"]], "targets": targets if listed else [targets]}
+    is_listed = targets is None or (isinstance(targets, list) and len(targets) == 1)
+    return {"inputs": [values["inputs"]], "targets": targets if is_listed else [targets]}

@@ -1,9 +1,7 @@
 """The `explain` and `check` commands."""
 
 import json
-import math
 import sys
-from dataclasses import asdict
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -40,7 +38,7 @@ def explain(
     ] = None,
 ) -> None:
     """Work a problem step by step."""
-    from torch_neuron.classroom.explain import explain
+    from torch_neuron.classroom.solutions.explain import explain
     from torch_neuron.classroom.problem import read_problem
 
     moving = plot is not None and plot.suffix.lower() == ".gif"
@@ -66,17 +64,12 @@ def check(
     as_json: Annotated[bool, typer.Option("--json", help="Print the marks as JSON.")] = False,
 ) -> None:
     """Mark a hand calculation. The status is 1 if it has slips."""
-    from torch_neuron.classroom.check import check
+    from torch_neuron.classroom.marking.check import check
     from torch_neuron.classroom.problem import read_problem
 
     marks = check(**read_problem(problem), answers=answers)
     if as_json:
-        mistakes = [
-            asdict(m) | ({} if math.isfinite(m.expected) else {"expected": None})
-            for m in marks.mistakes
-        ]
-        facts = {"correct": marks.correct, "checked": marks.checked, "mistakes": mistakes}
-        print(json.dumps(facts, indent=2))
+        print(json.dumps(marks.to_dict(), indent=2))
     else:
         print(marks)
     raise typer.Exit(0 if marks.correct else 1)

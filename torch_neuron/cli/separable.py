@@ -49,24 +49,28 @@ def _table(path: Path, options: dict[str, Any]) -> Question:
 
 
 def _problem(path: Path, options: dict[str, Any]) -> Question:
+    import numpy as np
+
     from torch_neuron.classroom.problem import read_problem
+    from torch_neuron.network import neurons_of
     from torch_neuron.training.data import prepare
 
     if options:
         flag = next(iter(options)).replace("_", "-")
         raise ValueError(f"--{flag} is for tables, and {path} is a problem file")
     given = read_problem(path)
-    neuron = given["neuron"]
-    data = prepare(neuron, given["inputs"], given["targets"])
-    if data.targets is None or data.middle is None:
+    neurons = neurons_of(given["neuron"])
+    data = prepare(given["neuron"], given["inputs"], given["targets"])
+    if data.targets is None or data.cutoff is None:
         raise ValueError(f"{path} has no targets that are classes, so there is nothing to separate")
-    if neuron.bias is None:
+    if neurons[-1].bias is None:
         print(
             "The problem's neuron learns no bias, but the line here may have one.", file=sys.stderr
         )
-    outputs, names = neuron.out_features, [f"x{i + 1}" for i in range(neuron.in_features)]
+    outputs = neurons[-1].out_features
+    names = [f"x{i + 1}" for i in range(neurons[0].in_features)]
     labels = [f"output {o + 1}" for o in range(outputs)] if outputs > 1 else ["off", "on"]
-    on = data.targets > data.middle
+    on = data.targets == np.arange(outputs) if data.classes else data.targets > data.cutoff
     return Question(data.inputs, on, labels, names, range(1, data.rows + 1), "row", {})
 
 

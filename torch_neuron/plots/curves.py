@@ -12,14 +12,15 @@ from matplotlib.patheffects import withStroke
 from matplotlib.ticker import MaxNLocator
 
 from torch_neuron import checks
+from torch_neuron.engines.choice import Engines
 from torch_neuron.neuron import Neuron
 from torch_neuron.plots import style
-from torch_neuron.plots.scene import weight_path
+from torch_neuron.plots.scene import weight_path, weights_of
 from torch_neuron.settings import Settings
 from torch_neuron.tensors import Array, as_array
-from torch_neuron.training import plan
-from torch_neuron.training.fit import ONLY
-from torch_neuron.training.run import Run, figures
+from torch_neuron.training.history import named_metrics
+from torch_neuron.training.problem import check_problem, make_job
+from torch_neuron.training.run import Run
 
 MOST_MARKERS = 30  # on one curve
 LABEL_ROOM = 390  # points of type × characters that fit along a heat map, with gaps between
@@ -81,8 +82,8 @@ def error_curve(
     if log and any((y > 0).any() for *_, y in series):
         ax.set_yscale("log")
     runs = any(isinstance(curve, Run) for curve in named.values())
-    usual = ("epoch", NAMES.get(column, column)) if runs else ("iteration", "error")
-    style.name_axes(ax, xlabel or usual[0], ylabel or usual[1], title)
+    defaults = ("epoch", NAMES.get(column, column)) if runs else ("iteration", "error")
+    style.name_axes(ax, xlabel or defaults[0], ylabel or defaults[1], title)
     if x is None:
         ax.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
     if not log and all(y.dtype.kind in "iu" for *_, y in series):
@@ -120,25 +121,23 @@ def error_surface(
     """
     if rule is None and (run := next((p for p in paths.values() if isinstance(p, Run)), None)):
         rule, margin = run.settings.rule, run.settings.margin
-    problem = plan.pose(neuron, inputs, targets, Settings(rule=rule, margin=margin))
+    problem = check_problem(neuron, inputs, targets, Settings(rule=rule, margin=margin))
     if (count := sum(p.numel() for p in neuron.parameters())) != 2 or neuron.out_features != 1:
         raise ValueError(
             "an error surface needs one output with two weights, or a weight and a bias; "
             f"this neuron has {count} parameter(s)"
         )
-    start = plan.weights_of(neuron)[None]
+    start = weights_of(neuron)[None]
     tracks = {k: np.vstack([start, weight_path(neuron, p)])[:, 0, :2] for k, p in paths.items()}
     seen = np.vstack([start[:, 0, :2], *tracks.values()])
     half = 0.7 * np.ptp(seen, axis=0).max() or 1.0
     u, v = ((seen.max(0) + seen.min(0)) / 2)[:, None] + np.linspace(-half, half, GRID)
 
-    weights = np.tile(start, (GRID * GRID, 1, 1, 1))
-    weights[:, 0, 0, :2] = np.stack(np.meshgrid(u, v), -1).reshape(-1, 2)
-    job = plan.make_job(
-        problem, plan.grid_of(problem.settings), plan.tie_band(problem, start, 0 * ONLY)
-    )
-    tally = plan.Engines(job, problem.settings).at(0).measure(ONLY, weights, problem.data)
-    loss = figures(tally, problem.data)["loss"].reshape(GRID, GRID)
+    params = np.tile(start[0], (GRID * GRID, 1))
+    params[:, :2] = np.stack(np.meshgrid(u, v), -1).reshape(-1, 2)
+    engine = Engines(make_job(problem, start[0]), "manual", "torch").at(0)
+    metrics = engine.measure(params[None], problem.data)
+    loss = named_metrics(metrics, problem.data)["loss"].reshape(GRID, GRID)
 
     ax = style.axes_or_new(ax)
     # Levels that crowd towards the floor keep the valley visible, where paths spend their time.

@@ -6,20 +6,32 @@ from typing import Any, Self
 
 import numpy as np
 
+from torch_neuron.layers import matrices
+from torch_neuron.network import layers_of, params_of
 from torch_neuron.neuron import Neuron
 from torch_neuron.tensors import Array, as_array, finite_tensor
 from torch_neuron.training.data import prepare
-from torch_neuron.training.plan import check_neuron, weights_of
-from torch_neuron.training.run import Run, weight_columns
+from torch_neuron.training.history import weight_columns
+from torch_neuron.training.problem import check_model
+from torch_neuron.training.run import Run
 
 MOST_POINTS = 5000  # more would only hide each other
 
 
+def weights_of(neuron: Neuron) -> Array:
+    """The weights of a single layer as (out, in + 1), with the bias last."""
+    check_model(neuron)
+    if not isinstance(neuron, Neuron):
+        raise ValueError("this picture shows a single Neuron, not a stack of them")
+    return matrices(layers_of(neuron), params_of(neuron))[0]
+
+
 def weight_path(neuron: Neuron, path: Any) -> Array:
     """A run's weights, or a sequence of (w1, …, wn, b), as (steps, out, in + 1)."""
+    no_epochs = np.zeros((0, weights_of(neuron).size))
     outputs, inputs, bias = neuron.out_features, neuron.in_features, neuron.bias is not None
     if isinstance(path, Run):
-        names = list(weight_columns(np.zeros((0, outputs, inputs + 1)), bias))
+        names = list(weight_columns(layers_of(neuron), no_epochs))
         if not names or not set(names) <= set(path.history.dtype.names or ()):
             raise ValueError("this run's history does not hold the weights of this neuron")
         path = np.stack([path.history[name] for name in names], 1)
@@ -46,10 +58,10 @@ def clip(polygon: Array, line: Array) -> Array:
     return np.reshape(corners, (-1, 2))
 
 
-def _named(what: str, names: Sequence[object] | None, usual: list[str]) -> list[str]:
-    if names is not None and len(names) != len(usual):
-        raise ValueError(f"{what} has {len(names)} name(s), but {len(usual)} are needed")
-    return usual if names is None else [str(name) for name in names]
+def _named(what: str, names: Sequence[object] | None, defaults: list[str]) -> list[str]:
+    if names is not None and len(names) != len(defaults):
+        raise ValueError(f"{what} has {len(names)} name(s), but {len(defaults)} are needed")
+    return defaults if names is None else [str(name) for name in names]
 
 
 def _leading(matrix: Array) -> Array:
@@ -103,29 +115,30 @@ class Scene:
         feature_names: Sequence[object] | None,
         class_names: Sequence[object] | None,
     ) -> Self:
-        check_neuron(neuron)
+        own_weights = weights_of(neuron)
         if feature_names is None:
             feature_names = getattr(inputs, "columns", None)
         data = prepare(neuron, inputs, targets)
-        if data.targets is None or data.middle is None:
+        if data.targets is None or data.cutoff is None:
             raise ValueError("a boundary needs targets that are classes; a regression has none")
         if neuron.out_features == 1:
-            classes = (data.targets[:, 0] > data.middle).astype(int)
+            classes = (data.targets[:, 0] > data.cutoff).astype(int)
             values = np.unique(data.targets)
-            exact = np.isin(values, (2 * data.middle - 1, 1)).all()
-            usual = [f"target {2 * data.middle - 1:g}", "target 1"]
-            usual = usual if exact else [f"target {sign} {data.middle:g}" for sign in "≤>"]
+            exact = np.isin(values, (2 * data.cutoff - 1, 1)).all()
+            defaults = [f"target {2 * data.cutoff - 1:g}", "target 1"]
+            if not exact:
+                defaults = [f"target {sign} {data.cutoff:g}" for sign in "≤>"]
         else:
-            classes = data.targets.argmax(1)
-            usual = [f"class {i}" for i in range(neuron.out_features)]
+            classes = data.targets[:, 0].astype(int) if data.classes else data.targets.argmax(1)
+            defaults = [f"class {i}" for i in range(neuron.out_features)]
         names = _named(
             "feature_names", feature_names, [f"x{j + 1}" for j in range(neuron.in_features)]
         )
 
         # A bounded activation changes sides at z = 0, and a linear one halfway between the targets.
         linear = np.isinf(neuron.formulas.high)
-        level = neuron.threshold + (data.middle / neuron.gain if linear else 0)
-        weights = weights_of(neuron)[None].astype(float) if path is None else path
+        level = neuron.threshold + (data.cutoff / neuron.gain if linear else 0)
+        weights = own_weights[None].astype(float) if path is None else path
         shown = _thinned(classes)
         raw: Any = data.inputs
         x = (raw.toarray() if data.sparse else as_array("inputs", raw)).astype(float, copy=False)
@@ -142,7 +155,9 @@ class Scene:
             points[:, 1] = classes
         w, b = weights[..., :-1], weights[..., -1]
         lines = np.concatenate([w @ basis.T, (w @ origin + b - level)[..., None]], -1)
-        return cls(points, shown, classes, lines, names, _named("class_names", class_names, usual))
+        return cls(
+            points, shown, classes, lines, names, _named("class_names", class_names, defaults)
+        )
 
 
 def _thinned(classes: Array) -> Array:

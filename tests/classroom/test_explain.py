@@ -245,7 +245,6 @@ def test_a_wide_neuron_is_abridged_except_in_csv():
     ("options", "message"),
     [
         ({"shuffle": True}, "listed order"),
-        ({"batch_size": 2}, "after every row"),
         ({"method": "autograd"}, "manual update"),
         ({"places": 10}, "9 or fewer"),
         ({"first": -1}, "first must be"),

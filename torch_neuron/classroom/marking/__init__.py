@@ -1,0 +1,1 @@
+"""Marking: reading answer sheets, following the work on them, and naming its slips."""

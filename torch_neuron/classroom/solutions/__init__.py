@@ -1,0 +1,1 @@
+"""Worked solutions: their wording, and the formats that they are printed in."""
