@@ -7,10 +7,10 @@ import statistics
 import subprocess
 import sys
 
-from experiments.benchmarks import fitting, interfaces, sweeps
+from experiments.benchmarks import fitting, interfaces, networks, sweeps
 from experiments.benchmarks.harness import HEADER, measure, row
 
-CASES = fitting.CASES | sweeps.CASES | interfaces.CASES
+CASES = fitting.CASES | sweeps.CASES | networks.CASES | interfaces.CASES
 
 
 def main() -> None:
