@@ -13,6 +13,7 @@ import torch
 
 from torch_neuron import Network, Neuron, Settings
 from torch_neuron.activations import ACTIVATIONS
+from torch_neuron.engines.choice import Engines
 from torch_neuron.network import neurons_of
 from torch_neuron.rules import RULES
 from torch_neuron.training.compare import each_update
@@ -102,6 +103,19 @@ def oracle(neuron, x, t, rule, lr, epochs, momentum=0, weight_decay=0, margin=0,
 def exact(value):
     """The decimal that was typed."""
     return Fraction(f"{float(value):.6g}")
+
+
+def fail_at_epoch(patch, epoch, error):
+    """Raise `error` when training is about to start this epoch, counted from 0."""
+    row_orders = Engines.row_orders
+
+    def failing(self, trials, first, count):
+        if first >= epoch:
+            raise error
+        return row_orders(self, trials, first, count)
+
+    patch.setattr(Engines, "row_orders", failing)
+    patch.setattr("torch_neuron.training.loop.MOST_EPOCHS", 1)
 
 
 def python(*args, env=None, **options):

@@ -42,6 +42,14 @@ def engine(request, device):
     return {"method": "autograd"} if request.param == "autograd" else {"backend": request.param}
 
 
+@pytest.fixture(params=["torch", "autograd", "numba"])
+def stack_engine(request, device):
+    """Like `engine`, for the engines that take hidden layers, softmax and argmax."""
+    if request.param == "numba" and device != "cpu":
+        pytest.skip("numba runs on the CPU only")
+    return {"method": "autograd"} if request.param == "autograd" else {"backend": request.param}
+
+
 @pytest.fixture(params=[torch.float64, torch.float32], ids=["float64", "float32"])
 def dtype(request):
     return request.param

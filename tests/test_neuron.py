@@ -21,7 +21,7 @@ BY_HAND = {
 }
 
 
-@pytest.mark.parametrize("activation", ACTIVATIONS)
+@pytest.mark.parametrize("activation", BY_HAND)
 def test_forward(activation, dtype, device):
     neuron = Neuron.from_weights(
         [2, -1], 0.5, activation, threshold=0.25, gain=3, dtype=dtype, device=device
@@ -29,6 +29,15 @@ def test_forward(activation, dtype, device):
     y = neuron(torch.tensor([[[1.0, 2]], [[0, 1]]], device=device))
     assert (y.shape, y.dtype, y.device.type) == ((2, 1, 1), dtype, device)
     assert y.flatten().tolist() == pytest.approx([BY_HAND[activation](a) for a in (0.75, -2.25)])
+
+
+def test_softmax_and_argmax_look_at_all_outputs(dtype, device):
+    options = {"gain": math.log(2), "dtype": dtype, "device": device}
+    weights = [[1], [3], [0]]
+    y = Neuron.from_weights(weights, None, "softmax", **options)([[1], [-1000]])
+    np.testing.assert_allclose(y.tolist(), [[2 / 11, 8 / 11, 1 / 11], [0, 0, 1]], atol=1e-7)
+    y = Neuron.from_weights(weights, None, "argmax", **options)([[1], [-1], [0]])
+    assert y.tolist() == [[0, 1, 0], [0, 0, 1], [1, 0, 0]]
 
 
 def test_a_base_two_sigmoid_is_a_gain():
@@ -89,6 +98,8 @@ def test_the_surrogate_gradient_makes_a_plain_loop_the_perceptron_rule(activatio
         (lambda: Neuron(0), "in_features must be a whole number, 1 or more"),
         (lambda: Neuron(2, 1.5), "out_features"),
         (lambda: Neuron(2, activation="sigmod"), "did you mean 'sigmoid'"),
+        (lambda: Neuron(2, 1, "softmax"), "needs two or more"),
+        (lambda: Neuron(10**6, 10**6), "the limit is"),
         (lambda: Neuron(2, gain=0), "gain must be above 0"),
         (lambda: Neuron(2, threshold=math.nan), "threshold must be a finite number"),
         (lambda: Neuron(2, bias=0.5), "bias must be true or false"),

@@ -45,12 +45,16 @@ def _seconds(work: Work) -> float:
     return time.perf_counter() - began
 
 
-def in_jax(network: Network, x: Any, t: Any, size: int, epochs: int, lr: Any, momentum: Any) -> Work:
+def in_jax(
+    network: Network, x: Any, t: Any, size: int, epochs: int, lr: Any, momentum: Any
+) -> Work:
     """`scan` over batches and epochs, under `vmap` if lr and momentum are arrays."""
     import jax
     import jax.numpy as jnp
 
-    hidden = {"sigmoid": jax.nn.sigmoid, "tanh": jnp.tanh, "relu": jax.nn.relu}[network[0].activation]
+    hidden = {"sigmoid": jax.nn.sigmoid, "tanh": jnp.tanh, "relu": jax.nn.relu}[
+        network[0].activation
+    ]
     is_softmax = network[-1].activation == "softmax"
     start = [(jnp.array(m[:, :-1].T), jnp.array(m[:, -1])) for m in _matrices(network)]
 
@@ -100,7 +104,9 @@ def in_torch(network: Network, x: Any, t: Any, size: int, epochs: int) -> Any:
             optimizer.zero_grad()
             torch.nn.functional.cross_entropy(model(inputs), targets).backward()
             optimizer.step()
-    return torch.cat([torch.column_stack([*m.parameters()]).ravel() for m in linears]).detach().numpy()
+    return (
+        torch.cat([torch.column_stack([*m.parameters()]).ravel() for m in linears]).detach().numpy()
+    )
 
 
 def in_sklearn(network: Network, x: Any, t: Any, size: int, epochs: int) -> Any:
@@ -143,16 +149,20 @@ def batches(sizes: tuple[int, ...], size: int, rows: int, epochs: int) -> Case:
     """Relu layers and a softmax under the logistic rule."""
     x, t = data_for(sizes, rows // size * size)
     network = Network(*sizes, hidden_activation="relu", activation="softmax", seed=0)
-    peers = {
-        "JAX scan": in_jax(network, x, t, size, epochs, LR, MOMENTUM),
-        "plain torch loop": partial(in_torch, network, x, t, size, epochs),
-        "scikit-learn": partial(in_sklearn, network, x, t, size, epochs),
-    }
-    ours = partial(trained, network, x, t.argmax(1), batch_size=size, epochs=epochs)
+
+    def sides(x: Any, t: Any, epochs: int) -> tuple[Work, dict[str, Work]]:
+        peers = {
+            "JAX scan": in_jax(network, x, t, size, epochs, LR, MOMENTUM),
+            "plain torch loop": partial(in_torch, network, x, t, size, epochs),
+            "scikit-learn": partial(in_sklearn, network, x, t, size, epochs),
+        }
+        return partial(trained, network, x, t.argmax(1), batch_size=size, epochs=epochs), peers
+
+    # A long run of relu layers amplifies rounding, so the weights are matched after a short one.
+    ours, peers = sides(x[: 8 * size], t[: 8 * size], 2)
     for peer in peers.values():
-        # Rounding puts a relu on the other side of its corner now and then, and that adds up.
-        same(0.05)(ours(), peer())
-    return against_the_fastest(ours, peers)
+        same(1e-3)(ours(), peer())
+    return against_the_fastest(*sides(x, t, epochs))
 
 
 def swept(sizes: tuple[int, ...], trials: int, rows: int, epochs: int, hidden: str) -> Case:

@@ -15,6 +15,7 @@ from torch_neuron.engines.cpu.single import train_single
 from torch_neuron.engines.cpu.sparse import train_sparse
 from torch_neuron.engines.cpu.trials import train_trials
 
+CLASSROOM_ROWS, FEW_TRIALS = 32, 100
 LARGE = 1 << 23  # Inputs of this many bytes do not stay in the cache, so they are prefetched.
 MOST_PARAMS_IN_LANES = 4096  # Beyond this, a vector of trials does not stay in the cache.
 
@@ -37,7 +38,7 @@ def training_loop(job: Job) -> Loop:
         # Copying each trial's own row into its lane pays only if many weights then use the row.
         if alike >= 4 or job.layers[0].outputs > 1 or len(job.layers) > 1:
             return _trials(job, alike)
-    if len(job.layers) == 1 and job.last.outputs == 1:
+    if len(job.layers) == 1 and job.last.outputs == 1 and not _is_tiny(job):
         return _single(job)
     return _online(job)
 
@@ -62,7 +63,14 @@ def _loop(
     return Loop(function, build(function, real, **constants), layout, real)
 
 
+def _is_tiny(job: Job) -> bool:
+    """A tiny job gains less from a loop of its own than it would lose by waiting for one."""
+    return job.data.rows <= CLASSROOM_ROWS and job.trials <= FEW_TRIALS and job.size <= 64
+
+
 def _features(job: Job) -> dict[str, bool]:
+    if _is_tiny(job):
+        return {"MOMENTUM": True, "DECAY": True, "TIES": True}
     return {
         "MOMENTUM": bool(job.momentum.any()),
         "DECAY": bool(job.weight_decay.any()),

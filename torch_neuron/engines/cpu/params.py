@@ -103,6 +103,8 @@ def load_plane(memory: Any, start: int, places: Any, values: Any, trial: int) ->
 def load_trial(memory: Any, task: Any, trial: int, lane: int) -> Any:
     """Bring a trial into memory. Return the largest |w| or |w₀|, which `near_ties` needs."""
     plane = task.layers[0].plane
+    if task.layers[0].b_stride == 1:  # A trial that diverged may have left NaN in the padding.
+        memory[: 2 * plane] = 0
     load_plane(memory, lane + CHANGE * plane, task.places, task.change, trial)
     initial = load_plane(memory, lane + INITIAL * plane, task.places, task.initial, trial)
     return max(initial, load_plane(memory, lane, task.places, task.params, trial))

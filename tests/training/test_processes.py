@@ -3,7 +3,6 @@
 import copy
 import os
 import pickle
-import shutil
 import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +11,7 @@ import numpy as np
 import pytest
 import torch
 
-from tests.common import ROOT, flat, output_of, problem, python
+from tests.common import flat, output_of, problem, python
 from torch_neuron import fit, sweep
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="uses fork, signals or /proc")
@@ -96,32 +95,6 @@ def test_a_long_run_shows_a_progress_bar_on_a_terminal_only():
     assert python("-c", code).stderr == ""
 
 
-LOOPS = """
-from torch_neuron import Neuron, fit
-from torch_neuron.engines.cpu import build
-loops, entry = [], build._entry
-build._entry = lambda *args: loops.append(entry(*args)) or loops[-1]
-neuron = Neuron.from_weights([0], None, "identity")
-fit(neuron, [[1]], [1], lr=0.25, epochs=1, backend="numba")
-print(neuron.weight.item(), sum(len(loop.stats.cache_misses) for loop in loops))
-"""
-
-
-def test_loops_are_cached_until_a_formula_changes_and_need_no_cache(tmp_path):
-    package = tmp_path / "torch_neuron"
-    shutil.copytree(ROOT / "torch_neuron", package, ignore=shutil.ignore_patterns("__pycache__"))
-    env = {"PYTHONPATH": str(tmp_path), "NUMBA_CACHE_DIR": None, "PYTHONDONTWRITEBYTECODE": "1"}
-    assert [output_of(LOOPS, cwd=tmp_path, env=env) for _ in range(2)] == ["0.25 3", "0.25 0"]
-    rules = package / "rules.py"
-    rules.write_text(rules.read_text("utf-8").replace("return t - z", "return z - t"), "utf-8")
-    assert output_of(LOOPS, cwd=tmp_path, env=env) == "-0.25 3"
-    # A file where each cache folder would go stops even root from writing there.
-    shutil.rmtree(package / "engines/cpu/__pycache__")
-    (package / "engines/cpu/__pycache__").touch()
-    env |= {"HOME": str(rules), "XDG_CACHE_HOME": str(rules)}
-    assert output_of(LOOPS, cwd=tmp_path, env=env) == "-0.25 3"
-
-
 def torchrun(tmp_path, code):
     (tmp_path / "job.py").write_text(PRELUDE + "rank = int(os.environ['RANK'])\n" + code)
     with socket.socket() as probe:
@@ -141,7 +114,7 @@ def test_two_ranks_return_the_sweep_of_one_process(tmp_path):
 import pickle
 from torch_neuron.training.loop import Training
 trained, run = [], Training.run
-Training.run = lambda self, trials, state: trained.extend(trials) or run(self, trials, state)
+Training.run = lambda self, trials, *rest: trained.extend(trials) or run(self, trials, *rest)
 neuron, x, t = problem("identity", 40)
 neuron.reset_parameters(rank)
 result = sweep(neuron, x, t, **{GRID})

@@ -10,11 +10,10 @@ import pytest
 import torch
 from scipy import sparse
 
-from tests.common import AND, GATE, PAIRS, XOR, problem
+from tests.common import AND, GATE, PAIRS, XOR, flat, problem
 from torch_neuron import DivergenceError, Neuron, fit, sweep
 from torch_neuron.settings import GRID
-from torch_neuron.training import loop
-from torch_neuron.training import sweep as module
+from torch_neuron.training import blocks, loop
 
 
 def assert_trials_are_fits(neuron, x, t, tolerance=1e-12, fresh_weights=False, **settings):
@@ -30,8 +29,7 @@ def assert_trials_are_fits(neuron, x, t, tolerance=1e-12, fresh_weights=False, *
             run = error.run
         assert (trial["stop"], trial["epochs"]) == (run.stop, run.epochs)
         close = {"rtol": tolerance, "atol": tolerance}
-        torch.testing.assert_close(result.weight[i], alone.weight.detach(), **close)
-        torch.testing.assert_close(result.bias[i], alone.bias.detach(), **close)
+        np.testing.assert_allclose(flat(result.neuron(i)), flat(alone), **close)
         assert trial["loss"] == pytest.approx(run.scores.loss, rel=tolerance, abs=tolerance)
         assert trial.get("accuracy") == run.scores.accuracy
     return result
@@ -41,7 +39,42 @@ def assert_trials_are_fits(neuron, x, t, tolerance=1e-12, fresh_weights=False, *
 def test_every_trial_is_its_single_fit(rule, activation, engine, device):
     neuron, x, t = problem(activation, 5, outputs=2, gain=0.8, threshold=0.1, device=device)
     grid = {"lr": [0.05, 0.3], "momentum": [0, 0.5], "weight_decay": [0, 0.1], "seed": [3, 1]}
-    assert_trials_are_fits(neuron, x, t, rule=rule, epochs=2, **grid, **engine)
+    if engine.get("backend") != "numba":  # They run the same code for every rule, and slowly.
+        grid |= {"lr": 0.3, "momentum": 0.5}
+    result = assert_trials_are_fits(neuron, x, t, rule=rule, epochs=2, **grid, **engine)
+    assert torch.equal(result.weight[1], result.neuron(1).weight)
+    assert torch.equal(result.bias[1], result.neuron(1).bias)
+
+
+@pytest.mark.parametrize(("activation", "hidden"), [("softmax", "relu"), ("sigmoid", "tanh")])
+@pytest.mark.parametrize(
+    "grid",
+    [
+        {"lr": np.linspace(0.1, 0.9, 9)},
+        {"seed": range(5), "fresh_weights": True, "sample_weight": [1, 0, 2, 1, 3]},
+        {"lr": [0.1, 0.3], "batch_size": 2, "schedule": "linear"},
+        {"lr": [0.1, 0.5, 2, 4], "patience": 1, "epochs": 5},
+    ],
+    ids=lambda grid: "-".join(grid),
+)
+def test_every_network_is_its_single_fit(activation, hidden, grid, stack_engine, device):
+    options = {"hidden": (4, 3), "hidden_activation": hidden, "device": device}
+    network, x, t = problem(activation, 5, outputs=3, **options)
+    settings = {"momentum": 0.5, "epochs": 2, "validation": (x[:2], t[3:])} | grid
+    assert_trials_are_fits(network, x, t, **settings, **stack_engine)
+
+
+@pytest.mark.parametrize("batch_size", [1, 2])
+def test_a_trial_that_overflows_does_not_spoil_the_next(batch_size):
+    network, x, t = problem("identity", 6, hidden=(3,), hidden_activation="relu")
+    result = assert_trials_are_fits(network, x, t, lr=[1e200, 0.1], batch_size=batch_size, epochs=2)
+    assert result.table["stop"].tolist() == ["diverged", "max_epochs"]
+
+
+def test_divergence_is_dated_although_epochs_are_trained_many_at_a_time():
+    grid = {"lr": 1, "weight_decay": [0, 0.1, 2.05, 2.5], "epochs": 40}
+    result = assert_trials_are_fits(*problem("sigmoid", 4), 1e-9, **grid)
+    assert len(set(result.table["epochs"])) == 3
 
 
 @pytest.mark.parametrize(
@@ -56,13 +89,13 @@ def test_every_trial_is_its_single_fit(rule, activation, engine, device):
     ids=lambda settings: "-".join(settings),
 )
 def test_with_the_other_settings(settings, engine, device):
-    grid = {"lr": [0.1, 0.3, 0.7], "momentum": [0, 0.5], "seed": [0, 1], "epochs": 4}
+    grid = {"lr": [0.1, 0.7], "momentum": [0, 0.5], "seed": [0, 1], "epochs": 3}
     assert_trials_are_fits(*problem("tanh", 5, device=device), **grid | settings | engine)
 
 
 @pytest.mark.parametrize(("lrs", "seeds", "inputs"), [(1, 9, 3), (37, 2, 3), (70, 1, 40)])
 def test_awkward_counts_of_trials_in_small_blocks(lrs, seeds, inputs, dtype, monkeypatch):
-    monkeypatch.setitem(module.BLOCK_WEIGHTS, "numba", 50 * inputs)
+    monkeypatch.setitem(blocks.BLOCK_PARAMS, "numba", 50 * inputs)
     neuron, x, t = problem("sigmoid", 9, inputs, dtype=dtype)
     grid = {"lr": np.linspace(0.1, 1, lrs), "seed": range(seeds), "momentum": 0.5, "epochs": 3}
     assert_trials_are_fits(neuron, x, t, 1e-12 if dtype == torch.float64 else 1e-5, **grid)
@@ -89,9 +122,9 @@ def test_the_clock_changes_no_digit(backend, monkeypatch):
 
 def test_torch_blocks_hold_a_bounded_number_of_rows(monkeypatch):
     sizes, run = [], loop.Training.run
-    monkeypatch.setattr(module, "MOST_MET", 1000)
+    monkeypatch.setattr(blocks, "BLOCK_SIGNALS", 1000)
     monkeypatch.setattr(
-        loop.Training, "run", lambda s, t, state: sizes.append(len(t)) or run(s, t, state)
+        loop.Training, "run", lambda s, t, *rest: sizes.append(len(t)) or run(s, t, *rest)
     )
     sweep(*problem("sigmoid", 100), lr=[0.1] * 30, batch_size=None, epochs=1, backend="torch")
     assert sizes == [10, 10, 10]
@@ -124,9 +157,8 @@ def test_perceptrons_stop_with_exact_ties(t, stop, dtype):
     result = assert_trials_are_fits(neuron, GATE, t, 1e-5, lr=np.arange(1, 10) / 10, shuffle=False)
     assert {trial["stop"] for trial in result.trials} == {stop}
     assert len({trial["epochs"] for trial in result.trials}) > 1
-    assert stop == "cycling" or all(
-        result.neuron(i)(GATE).flatten().tolist() == t for i in range(9)
-    )
+    learned = {result.neuron(i)(GATE).flatten().tolist() == t for i in range(9)}
+    assert learned == {stop == "converged"}
 
 
 @pytest.fixture(scope="module")

@@ -7,9 +7,8 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from tests.common import GATE, LECTURE, XOR, flat, problem
+from tests.common import GATE, LECTURE, XOR, fail_at_epoch, flat, problem
 from torch_neuron import Interrupted, Neuron, Run, fit
-from torch_neuron.training import loop
 
 
 def stored(run):
@@ -30,6 +29,19 @@ def assert_same_end(neuron, x, t, first, total, **settings):
 def test_momentum_order_and_averaging_carry_on(keep, engine, dtype, device):
     neuron, x, t = problem("sigmoid", rows=5, dtype=dtype, device=device)
     assert_same_end(neuron, x, t, 2, 5, lr=3, momentum=0.9, weight_decay=0.01, keep=keep, **engine)
+
+
+@pytest.mark.parametrize("batch_size", [1, 3])
+def test_a_network_carries_on(batch_size, stack_engine, device):
+    data = problem("softmax", 7, outputs=3, hidden=(4, 2), hidden_activation="relu", device=device)
+    assert_same_end(*data, 2, 5, momentum=0.9, batch_size=batch_size, **stack_engine)
+
+
+def test_patience_counts_on():
+    neuron, held_out = Neuron.from_weights([0], None, "identity"), ([[1]], [0.8])
+    run = fit(neuron, [[1]], [1], validation=held_out, lr=0.5, patience=3, epochs=4)
+    run = fit(neuron, [[1]], [1], validation=held_out, resume=stored(run))
+    assert (run.stop, run.epochs) == ("plateau", 5)
 
 
 @pytest.mark.parametrize("momentum", [0, 0.9])
@@ -69,16 +81,9 @@ def test_another_method_and_lr_keep_the_previous_change(first, second):
 def test_after_ctrl_c(engine, device, monkeypatch):
     neuron, x, t = problem("tanh", rows=4, device=device)
     twin, settings = copy.deepcopy(neuron), {"momentum": 0.5, "keep": "average"} | engine
-    orders = loop.orders
-
-    def impatient(job, trials, first_epoch, epochs, compiled):
-        if first_epoch >= 3:
-            raise KeyboardInterrupt
-        return orders(job, trials, first_epoch, epochs, compiled)
-
+    settings["schedule"] = "linear"
     with monkeypatch.context() as patch, pytest.raises(Interrupted) as caught:
-        patch.setattr(loop, "orders", impatient)
-        patch.setattr(loop, "MOST_VALUES", 1)
+        fail_at_epoch(patch, 3, KeyboardInterrupt)
         fit(neuron, x, t, epochs=6, **settings)
     assert (caught.value.run.stop, caught.value.run.epochs) == ("interrupted", 3)
     fit(neuron, x, t, epochs=3, resume=stored(caught.value.run))

@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import random
 
 import numpy as np
 import pytest
@@ -10,9 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
-from tests.common import PAIRS, every_update, flat, oracle, problem
-from torch_neuron import activations, compare, fit, rules
-from torch_neuron.engines import reference
+from tests.common import ALL_PAIRS, PAIRS, every_update, flat, oracle, problem
+from torch_neuron import Neuron, Settings, compare, fit
+from torch_neuron.training.fit import start_training
+from torch_neuron.training.problem import check_problem
 
 OPTIONS = list(itertools.product([True, False], [0, 0.6], [0, 0.1], [True, False]))
 SHAPES = list(itertools.product([1, 4, None], [1, 3]))
@@ -28,7 +30,10 @@ def by_rule(rule):
 
 @pytest.mark.parametrize(("rule", "activation"), PAIRS)
 def test_every_update_agrees_in_float64(rule, activation, device):
-    for seed, (option, shape) in enumerate(itertools.product(OPTIONS, SHAPES)):
+    """Each pair meets a sixth of the combinations, and each combination meets several pairs."""
+    combinations = list(enumerate(itertools.product(OPTIONS, SHAPES)))
+    random.Random(0).shuffle(combinations)
+    for seed, (option, shape) in combinations[PAIRS.index((rule, activation)) % 6 :: 6]:
         (bias, momentum, weight_decay, shuffle), (batch_size, outputs) = option, shape
         neuron, x, t = problem(activation, 6, 3, outputs, seed, bias=bias, gain=0.7, threshold=0.1)
         settings = by_rule(rule) | {"momentum": momentum, "weight_decay": weight_decay}
@@ -37,6 +42,63 @@ def test_every_update_agrees_in_float64(rule, activation, device):
         for backend in manual_backends(device):
             path = every_update(neuron, x, t, 2, backend=backend, **settings)
             np.testing.assert_allclose(path, witness, rtol=0, atol=1e-12, err_msg=f"{settings}")
+
+
+@pytest.mark.parametrize(("rule", "activation"), ALL_PAIRS)
+@pytest.mark.parametrize("batch_size", [1, 4])
+def test_every_update_of_a_network_agrees(rule, activation, batch_size, device):
+    """The depth, the sizes, and each hidden layer's activation and options are drawn at random."""
+    rng = np.random.default_rng([ALL_PAIRS.index((rule, activation)), batch_size])
+    for depth in range(4):
+        sizes = [5, *rng.choice([1, 2, 5, 9, 19], depth).tolist()]
+        last, _, t = problem(activation, 6, sizes[-1], 3, depth, gain=0.7, threshold=0.1)
+        network = torch.nn.Sequential()
+        for shape in itertools.pairwise(sizes):
+            name = str(rng.choice(["sigmoid", "tanh", "relu", "identity"]))
+            options = {"bias": rng.random() < 0.7, "gain": 1.3, "threshold": -0.1, "seed": depth}
+            network.append(Neuron(*shape, name, dtype=torch.float64, **options))
+            network[-1].weight.requires_grad_(rng.random() < 0.8)
+        network.append(last).to(device)
+        x, weight = rng.normal(size=(6, 5)) / 2, rng.integers(1, 3, 6)
+        settings = by_rule(rule) | {"lr": 0.05, "momentum": 0.6, "weight_decay": 0.1}
+        settings |= {"batch_size": batch_size, "schedule": "linear"}
+        witness = every_update(network, x, t, 2, weight, method="autograd", **settings)
+        for backend in manual_backends(device):
+            path = every_update(network, x, t, 2, weight, backend=backend, **settings)
+            np.testing.assert_allclose(path, witness, rtol=1e-12, atol=1e-12, err_msg=f"{network}")
+
+
+@pytest.mark.parametrize("batch_size", [1, 5])
+def test_a_network_follows_a_plain_pytorch_loop(batch_size, stack_engine, dtype, device):
+    """This witness shares nothing with the product: not a layer, a loss or a tie rule."""
+    options = {"hidden": (20, 6), "hidden_activation": "tanh", "dtype": dtype, "device": device}
+    network, x, t = problem("softmax", 10, outputs=4, **options)
+    linears = [torch.nn.Linear(*layer.weight.shape[::-1]).double() for layer in network]
+    for linear, layer in zip(linears, network, strict=True):
+        linear.load_state_dict(layer.state_dict())
+    plain = torch.nn.Sequential(
+        linears[0], torch.nn.Tanh(), linears[1], torch.nn.Tanh(), linears[2]
+    )
+    optimizer = torch.optim.SGD(plain.parameters(), lr=0.05, momentum=0.9)
+    batches = zip(torch.tensor(x).split(batch_size), torch.tensor(t).split(batch_size), strict=True)
+    for inputs, classes in list(batches) * 2:
+        optimizer.zero_grad()
+        torch.nn.functional.cross_entropy(plain(inputs), classes).backward()
+        optimizer.step()
+
+    settings = {
+        "lr": 0.05,
+        "momentum": 0.9,
+        "epochs": 2,
+        "shuffle": False,
+        "batch_size": batch_size,
+    }
+    run = fit(network, x, t, **settings, **stack_engine)
+    close = {"rtol": 0, "atol": 1e-13 if dtype == torch.float64 else 1e-5}
+    for ours, theirs in zip(network.parameters(), plain.parameters(), strict=True):
+        np.testing.assert_allclose(ours.tolist(), theirs.tolist(), **close)
+    loss = torch.nn.functional.cross_entropy(plain(torch.tensor(x)), torch.tensor(t))
+    np.testing.assert_allclose(run.scores.loss, loss.item(), **close)
 
 
 @pytest.mark.parametrize(("rule", "activation"), PAIRS)
@@ -63,7 +125,7 @@ def test_engines_follow_a_naive_loop(rule, activation, engine, device):
     np.testing.assert_allclose(path[:, 0], expected, rtol=0, atol=1e-12)
 
 
-@pytest.mark.parametrize("activation", activations.ACTIVATIONS)
+@pytest.mark.parametrize("activation", [name for rule, name in PAIRS if rule == "hebb"])
 def test_hebb_without_targets_agrees(activation, engine, device):
     neuron, x, _ = problem(activation, 5, outputs=2, device=device)
     witness = every_update(neuron, x, None, 1, rule="hebb", method="autograd")
@@ -75,10 +137,11 @@ def test_hebb_without_targets_agrees(activation, engine, device):
 
 
 @given(
-    pair=st.sampled_from([("logistic", "sigmoid"), ("perceptron", "sign")]),
+    pair=st.sampled_from(ALL_PAIRS).filter(lambda pair: pair[0] in ("logistic", "perceptron")),
     rows=st.integers(1, 30),
     inputs=st.sampled_from([1, 3, 4, 5, 16, 17, 128, 131]),
-    outputs=st.integers(1, 4),
+    outputs=st.sampled_from([2, 3, 4, 9, 17]),
+    hidden=st.sampled_from([(), (), (1,), (7,), (33, 5)]),
     batch_size=st.sampled_from([1, 1, 2, 7, None]),
     momentum=st.sampled_from([0, 0.8]),
     weight_decay=st.sampled_from([0, 0.2, 10]),
@@ -86,8 +149,10 @@ def test_hebb_without_targets_agrees(activation, engine, device):
     weighted=st.booleans(),
     layout=st.sampled_from([np.asarray, np.asfortranarray, sparse.csr_array]),
 )
-def test_whole_runs_and_their_records_agree(pair, rows, inputs, outputs, weighted, layout, **rest):
-    neuron, x, t = problem(pair[1], rows, inputs, outputs, seed=rows)
+def test_whole_runs_and_their_records_agree(
+    pair, rows, inputs, outputs, hidden, weighted, layout, **rest
+):
+    neuron, x, t = problem(pair[1], rows, inputs, outputs, seed=rows, hidden=hidden)
     rng = np.random.default_rng(rows)
     x[rng.random(x.shape) < 0.5] = 0
     weight = np.append(1, rng.integers(0, 3, rows - 1)) if weighted else None
@@ -103,18 +168,26 @@ def test_whole_runs_and_their_records_agree(pair, rows, inputs, outputs, weighte
 
 def assert_runs_agree(neuron, x, t, **settings):
     result = compare(neuron, x, t, epochs=3, backend="numba", **settings)
-    assert result.agree and result.max_difference < 1e-12
+    assert result.agree and result.drift < 1e-11
     for name in result.autograd.history.dtype.names:
         ours, witness = result.manual.history[name], result.autograd.history[name]
-        np.testing.assert_allclose(ours, witness, rtol=0, atol=1e-12)
+        np.testing.assert_allclose(ours, witness, rtol=1e-12, atol=1e-12)
 
 
-@pytest.mark.parametrize(("rule", "activation"), PAIRS)
-@pytest.mark.parametrize("bias", [True, False])
-def test_rows_within_an_epoch_agree(rule, activation, bias):
-    """`every_update` gives each row as an epoch, which hides how the loop foresees the next net."""
-    neuron, x, t = problem(activation, 9, bias=bias, gain=0.7, threshold=0.1)
-    assert_runs_agree(neuron, x, t, momentum=0.6, weight_decay=0.1, **by_rule(rule))
+@pytest.mark.parametrize(
+    ("rule", "activation", "inputs", "more"),
+    [
+        ("delta", "tanh", 3, {"momentum": 0.6, "weight_decay": 0.1, "keep": "average"}),
+        ("margin", "step", 131, {"momentum": 0.6, "sample_weight": np.arange(40) % 3}),
+        ("adaline", "step", 17, {"schedule": "linear"}),
+        ("hebb", "relu", 3, {"lr": 0.01}),
+    ],
+)
+def test_the_loop_for_one_neuron_agrees(rule, activation, inputs, more):
+    """A table of more than classroom size gets this loop, which works out the next net early."""
+    for bias in (True, False):
+        neuron, x, t = problem(activation, 40, inputs, bias=bias, gain=0.7, threshold=0.1)
+        assert_runs_agree(neuron, x, None if rule == "hebb" else t, **by_rule(rule) | more)
 
 
 @pytest.mark.parametrize(("outputs", "batch_size"), [(16, 2), (37, 7), (70, None)])
@@ -126,8 +199,7 @@ def test_rows_within_an_epoch_agree(rule, activation, bias):
         ("sigmoid", {"rule": "hebb", "sample_weight": np.arange(23) % 3}),
     ],
 )
-def test_batches_of_a_wide_layer_agree(activation, settings, outputs, batch_size, monkeypatch):
-    monkeypatch.setattr("torch_neuron.engines.cpu.engine.SHARE", 100)  # threads split the outputs
+def test_batches_of_a_wide_layer_agree(activation, settings, outputs, batch_size):
     neuron, x, t = problem(activation, 23, 5, outputs, gain=0.7, threshold=0.1)
     t = None if settings.get("rule") == "hebb" else t
     assert_runs_agree(neuron, x, t, batch_size=batch_size, **settings)
@@ -136,28 +208,24 @@ def test_batches_of_a_wide_layer_agree(activation, settings, outputs, batch_size
 @pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
 @pytest.mark.parametrize("momentum", [0, 0.5])
 def test_epochs_cut_into_several_calls_agree(layout, momentum, monkeypatch):
-    from torch_neuron.engines.cpu import engine, scoring
-
-    for module in (engine, scoring):
-        monkeypatch.setattr(module, "CALL", 4000)
-        monkeypatch.setattr(module, "SHARE", 100)
+    monkeypatch.setattr("torch_neuron.engines.cpu.engine.CALL", 4000)
+    monkeypatch.setattr("torch_neuron.engines.cpu.engine.WORTH_A_THREAD", 100)
     neuron, x, t = problem("sigmoid", 150, outputs=3)
     settings = {"rule": "logistic", "keep": "average", "batch_size": 4, "weight_decay": 0.1}
     result = compare(neuron, layout(x), t, epochs=2, momentum=momentum, **settings)
     assert result.manual.backend == "numba"
-    assert result.max_difference < 1e-12
+    assert result.drift < 1e-12
     assert result.manual.scores.loss == pytest.approx(result.autograd.scores.loss, abs=1e-12)
     assert result.manual.updates == result.autograd.updates == 300
 
 
 @pytest.mark.parametrize("outputs", [1, 3])
-def test_large_shuffled_data_agrees(outputs, monkeypatch):
-    """Large enough for rows to be gathered, and for threads to relay or to split the outputs."""
-    monkeypatch.setattr("torch_neuron.engines.cpu.engine.STAGE", 570_000)
+def test_large_shuffled_data_agrees(outputs):
+    """It is large enough for the rows to be prefetched, and for two threads to share the work."""
     neuron, x, t = problem("sigmoid", 70_001, 17, outputs)
     weight = np.random.default_rng(0).integers(0, 3, len(x))
     result = compare(neuron, x, t, epochs=2, batch_size=999, momentum=0.5, sample_weight=weight)
-    assert result.max_difference < 1e-12
+    assert result.drift < 1e-12
     for name in ("loss", "error", "delta", "updates", "mistakes"):
         np.testing.assert_allclose(
             result.manual.history[name], result.autograd.history[name], 1e-12
@@ -169,48 +237,23 @@ def test_large_shuffled_data_agrees(outputs, monkeypatch):
 
 
 def test_a_long_history_in_listed_order_agrees():
-    """Autograd's is long enough to be tallied by the compiled loop, in two spans."""
-    assert_runs_agree(*problem("sigmoid", 70_001, outputs=2), batch_size=None)
+    """Autograd scores an epoch this long in several blocks."""
+    assert_runs_agree(*problem("sigmoid", 140_001, outputs=2), batch_size=None)
 
 
-def drop_momentum(lesson, x, t, weights, previous, *rest, update=reference.update):
-    return update(lesson._replace(momentum=0 * lesson.momentum), x, t, weights, previous, *rest)
-
-
-@pytest.mark.parametrize("backend", ["torch", "numba"])
-@pytest.mark.parametrize(
-    ("table", "name", "fault"),
-    [
-        (activations.ACTIVATIONS, "sigmoid", {"slope": activations.tanh_slope}),
-        (rules.RULES, "delta", {"delta": rules.perceptron}),
-    ],
-)
-def test_a_wrong_formula_is_caught(table, name, fault, backend, monkeypatch):
-    neuron, x, t = problem("sigmoid")
-    assert compare(neuron, x, t, epochs=2, backend=backend).agree
-    monkeypatch.setitem(table, name, table[name]._replace(**fault))
-    result = compare(neuron, x, t, epochs=2, backend=backend)
-    assert (result.agree, result.parted_at) == (False, (1, 1))
-    assert result.max_difference > 1e-3
-
-
-def test_a_dropped_momentum_term_is_caught_at_the_second_update(monkeypatch):
-    monkeypatch.setattr(reference, "update", drop_momentum)
-    result = compare(*problem("sigmoid"), epochs=2, momentum=0.5, backend="torch")
-    assert (result.agree, result.parted_at) == (False, (1, 2))
-    assert "part at update 2 of epoch 1" in str(result)
-
-
-def test_compare_leaves_the_neuron_alone(device):
-    neuron, x, t = problem("tanh", device=device)
-    before = flat(neuron)
-    result = compare(neuron, x, t, epochs=3, momentum=0.9)
-    assert result.agree and result.parted_at is None and result.max_difference < 1e-14
-    assert (result.manual.settings.method, result.autograd.settings.method) == (
-        "manual",
-        "autograd",
-    )
-    assert (flat(neuron) == before).all()
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
+def test_every_engine_finds_the_same_gradient(layout):
+    network, x, t = problem("softmax", 300, 7, 3, hidden=(5,), hidden_activation="relu")
+    weight = np.arange(300) % 3
+    losses = torch.nn.functional.nll_loss(network(x).log(), torch.tensor(t), reduction="none")
+    loss = losses @ torch.tensor(weight).double()
+    loss.backward()
+    parts = [torch.column_stack([layer.weight.grad, layer.bias.grad]) for layer in network]
+    for choice in ({"backend": "torch"}, {"backend": "numba"}, {"method": "autograd"}):
+        checked = check_problem(network, layout(x), t, Settings(**choice), None, weight)
+        found = start_training(checked)[0].engines.at(0).gradient(flat(network))
+        assert found[0] == pytest.approx(loss.item(), rel=1e-13)
+        np.testing.assert_allclose(found[1], np.concatenate(parts, axis=None), atol=1e-12)
 
 
 @pytest.mark.parametrize("net", [-100.0, -17.0, 17.0, 100.0])

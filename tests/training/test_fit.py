@@ -13,8 +13,6 @@ from scipy import sparse
 
 from tests.common import AND, GATE, LECTURE, XOR, every_update, flat, oracle, problem
 from torch_neuron import DivergenceError, Neuron, fit, measure, sweep
-from torch_neuron.engines.cpu.build import compiled_shuffle
-from torch_neuron.engines.order import shuffle
 
 
 def test_keep_average_is_the_mean_after_every_update(engine, device):
@@ -92,19 +90,87 @@ def test_a_cycle_longer_than_an_epoch_is_found():
 
 @pytest.mark.parametrize("keep", ["last", "best", "average"])
 def test_converged_is_only_said_of_the_weights_returned(keep):
-    clean_but_not_done = 0
+    clean_but_not_done = converged = 0
     for seed in range(25):
         neuron = Neuron(2, 1, "step", seed=seed)
         settings = {"momentum": 0.9, "weight_decay": 0.01, "keep": keep, "epochs": 15, "seed": seed}
-        run = fit(neuron, GATE, AND, validation=(GATE, XOR), **settings)
+        run = fit(neuron, GATE, AND, validation=(GATE, XOR), backend="numba", **settings)
         clean_but_not_done += (run.history["updates"][:-1] == 0).any()
-        assert run.stop != "converged" or neuron(GATE).flatten().tolist() == AND
-    assert clean_but_not_done
+        if run.stop == "converged":
+            converged += 1
+            assert neuron(GATE).flatten().tolist() == AND
+    assert clean_but_not_done and converged
 
 
 def test_zero_weights_do_not_meet_a_perceptron_loss_goal():
     neuron = Neuron.from_weights([0, 0], 0, "step")
     assert fit(neuron, GATE, AND, goal=1e-6).epochs > 0
+
+
+@pytest.mark.parametrize("settings", [{}, {"rule": "margin"}, {"rule": "margin", "margin": 0.01}])
+def test_xor_never_converges_under_a_goal_on_the_loss(settings):
+    run = fit(Neuron(2, 1, "step", seed=0), GATE, XOR, goal=0.1, epochs=20, **settings)
+    assert run.scores.loss < 0.1 and run.stop == "max_epochs"
+
+
+@pytest.mark.parametrize(
+    ("schedule", "factors"),
+    [
+        ("linear", [1, 0.75, 0.5, 0.25]),
+        ("inverse", [1, 1 / 2, 1 / 3, 1 / 4]),
+        ("exponential", [1, 0.1**0.5, 0.1, 0.1**1.5]),
+    ],
+)
+def test_a_schedule_scales_lr_and_leaves_the_previous_change(schedule, factors, engine, device):
+    neuron = Neuron.from_weights([0], None, "identity", device=device)
+    run = fit(neuron, [[1]], [1], lr=0.5, momentum=0.5, epochs=4, schedule=schedule, **engine)
+    w = change = 0
+    for factor, found in zip(factors, run.history["w1"], strict=True):
+        change = 0.5 * factor * (1 - w) + 0.5 * change
+        w += change
+        assert found == pytest.approx(w, abs=1e-15)
+
+
+@pytest.mark.parametrize("keep", ["last", "best"])
+def test_patience_stops_when_the_validation_loss_no_longer_falls(keep, engine, device):
+    neuron = Neuron.from_weights([0], None, "identity", device=device)
+    # The weight goes 0.5, 0.75, 0.875, …, and the validation row wants 0.8.
+    settings = {"lr": 0.5, "patience": 3, "keep": keep} | engine
+    run = fit(neuron, [[1]], [1], validation=([[1]], [0.8]), **settings)
+    assert (run.stop, run.epochs) == ("plateau", 5)
+    assert neuron.weight.item() == {"last": 1 - 0.5**5, "best": 0.75}[keep]
+
+
+@pytest.mark.parametrize("activation", ["sigmoid", "tanh", "step", "identity", "softmax"])
+def test_one_hot_targets_and_class_indices_have_the_same_scores(activation):
+    neuron, x, _ = problem(activation, 30, outputs=3)
+    classes = x.argmax(1)
+    one_hot = np.where(np.eye(3)[classes], 1, neuron.formulas.off)
+    scores = measure(neuron, x, one_hot)
+    assert scores == measure(neuron, x, classes)
+    assert scores.accuracy == (neuron.net(x).argmax(1).numpy() == classes).mean()
+
+
+def test_rows_with_several_labels_are_right_only_if_every_output_is():
+    layer = Neuron.from_weights(np.eye(2), -0.5, "step")
+    assert measure(layer, GATE, [[0, 0], [0, 1], [1, 1], [1, 1]]).accuracy == 0.75
+
+
+def test_soft_targets_have_no_accuracy():
+    run = fit(Neuron.from_weights([0.5], -0.2), [[2]], [0.7], epochs=1)
+    assert run.scores.accuracy is None and "accuracy" not in str(run)
+
+
+@pytest.mark.parametrize("settings", [{}, {"batch_size": None}])
+def test_class_indices_need_no_dense_targets(settings):
+    x, classes = np.ones((20_000, 2)), np.arange(20_000) % 1000
+    layer = Neuron(2, 1000, "softmax", dtype=torch.float64)
+    fit(layer, x[:50], classes[:50], epochs=1, **settings)
+    tracemalloc.start()
+    fit(layer, x, classes, epochs=1, **settings)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 20_000 * 1000 * 8 / 5
 
 
 @pytest.mark.parametrize("goal_on", ["loss", "error", "delta"])
@@ -155,23 +221,6 @@ def test_large_right_weights_are_not_divergence():
     neuron = Neuron.from_weights([0, 0], None, "identity")
     fit(neuron, x, x @ [0, 1e9], lr=0.2, epochs=30_000)
     assert neuron.weight[0, 1].item() == pytest.approx(1e9)
-
-
-def test_the_order_depends_on_seed_and_epoch_alone():
-    seeds = np.array([0, 1, 2**40, 2**63 - 1])
-    plain, compiled = np.empty((4, 5, 50), np.int32), np.empty((4, 3, 50), np.int32)
-    shuffle(plain, seeds, 0)
-    compiled_shuffle()(compiled, seeds, 2)
-    assert (plain[:, 2:] == compiled).all() and (np.sort(plain) == np.arange(50)).all()
-    assert len(np.unique(plain.reshape(20, 50), axis=0)) == 20
-
-
-@pytest.mark.parametrize("shape", [(1, 24_000, 4), (24_000, 1, 4)])
-def test_all_orders_are_equally_likely(shape):
-    rows = np.empty(shape, np.int32)
-    compiled_shuffle()(rows, np.arange(shape[0]), 0)
-    counts = np.unique(rows.reshape(-1, 4), axis=0, return_counts=True)[1]
-    assert len(counts) == 24 and ((counts - 1000) ** 2 / 1000).sum() < 49.7  # χ², p = 0.001
 
 
 def test_every_kind_of_input_gives_the_same_weights(tmp_path):
@@ -242,6 +291,7 @@ def test_contiguous_inputs_are_not_copied(form):
 
 def test_a_classroom_problem_that_proves_long_moves_to_the_compiled_loop():
     neuron, twin = (Neuron.from_weights([0.4, -0.1], 0) for _ in range(2))
+    assert fit(copy.deepcopy(neuron), GATE, AND, epochs=500).backend == "torch"
     assert fit(neuron, GATE, AND, epochs=600).backend == "numba"
     fit(twin, GATE, AND, epochs=600, backend="torch")
     np.testing.assert_allclose(flat(neuron), flat(twin), atol=1e-12)
@@ -308,6 +358,8 @@ def spoilt(value, rows=4):
         ({"momentum": 1}, "momentum must be at least 0 and below 1"),
         ({"epochs": -1}, "epochs must be a whole number"),
         ({"batch_size": 0}, "batch_size"),
+        ({"patience": 2}, "needs validation data"),
+        ({"neuron": Neuron(2, 2, "softmax"), "targets": GATE}, "0 in row 0.*sum to 1"),
         ({"margin": 1}, "only to rule 'margin'"),
         ({"keep": "pocket"}, "choose from last, best, average"),
         ({"momentun": 0.5}, "did you mean 'momentum'"),

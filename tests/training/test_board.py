@@ -8,9 +8,8 @@ from tensorboard.plugins.hparams.metadata import (
     parse_session_start_info_plugin_data,
 )
 
-from tests.common import GATE, LECTURE, XOR, flat, problem
+from tests.common import GATE, LECTURE, XOR, fail_at_epoch, flat, problem
 from torch_neuron import DivergenceError, Neuron, fit, sweep
-from torch_neuron.training import loop
 
 
 def read(folder):
@@ -53,6 +52,7 @@ def test_runs_in_one_folder_never_mix(tmp_path):
 
 def test_many_weights_get_histograms_and_validation_its_curves(tmp_path):
     neuron, x, t = problem("sigmoid", rows=40, inputs=30)
+    t = t.round()
     run = fit(neuron, x, t, epochs=1000, validation=(x[:9], t[:9]), log_dir=tmp_path)
     last = read(run.log_dir).Histograms("weights")[-1]
     assert (last.step, sum(last.histogram_value.bucket)) == (1000, 30)
@@ -88,22 +88,24 @@ def test_the_log_is_complete_after_divergence(tmp_path):
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt, RuntimeError])
 def test_the_log_is_complete_after_an_exception(error, tmp_path, monkeypatch):
-    orders = loop.orders
-
-    def failing(job, trials, first_epoch, epochs, compiled):
-        if first_epoch == 7:
-            raise error
-        return orders(job, trials, first_epoch, epochs, compiled)
-
-    monkeypatch.setattr(loop, "orders", failing)
-    monkeypatch.setattr(loop, "MOST_VALUES", 1)
+    fail_at_epoch(monkeypatch, 7, error)
     neuron, twin = Neuron(2, seed=0), Neuron(2, seed=0)
     with pytest.raises(error):
         fit(neuron, GATE, XOR, log_dir=tmp_path)
+    monkeypatch.undo()
     fit(twin, GATE, XOR, epochs=7)
     assert (flat(neuron) == flat(twin)).all()
     (folder,) = tmp_path.iterdir()
     assert list(curve(folder, "train/loss")) == list(range(1, 8))
+
+
+def test_a_full_disk_ends_the_log_and_not_the_run(tmp_path, monkeypatch):
+    def full(*_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr("torch_neuron.training.board.RecordWriter.write", full)
+    with pytest.warns(UserWarning, match="ends early.*No space"):
+        assert fit(Neuron(2), GATE, XOR, epochs=7, log_dir=tmp_path).epochs == 7
 
 
 def test_a_sweep_logs_its_best_trials(tmp_path):
