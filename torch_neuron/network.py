@@ -51,8 +51,8 @@ class Network(nn.Sequential):
         _check_hidden(hidden_activation)
 
         shared: dict[str, Any] = {"bias": bias, "device": device, "dtype": dtype, "seed": 0}
-        hidden = [Neuron(*shape, hidden_activation, **shared) for shape in shapes[:-1]]
-        super().__init__(*hidden, Neuron(*shapes[-1], activation, **shared, **options))
+        hidden = [Neuron(n, m, hidden_activation, **shared) for n, m in shapes[:-1]]
+        super().__init__(*hidden, Neuron(sizes[-2], sizes[-1], activation, **shared, **options))
         self.reset_parameters(seed)
 
     def reset_parameters(self, seed: int | None = None) -> None:

@@ -72,7 +72,9 @@ class Neuron(nn.Module):
         **options: Any,
     ) -> Self:
         """A neuron with these weights, (in,) or (out, in), and this bias if one is given."""
-        w = torch.atleast_2d(finite_tensor("weights", weights))
+        w = finite_tensor("weights", weights)
+        if w.ndim < 2:
+            w = w.reshape(1, -1)
         if w.ndim != 2 or not w.numel():
             raise ValueError(f"weights must be (in,) or (out, in), not {tuple(w.shape)}")
         outputs, inputs = w.shape

@@ -55,7 +55,8 @@ def _is_residue(w: Tensor, band: Tensor) -> Tensor:
     is_ordinary = (of_weights.amax(-1, keepdim=True) >= 10**-PLACES) & (band < WIDEST_BAND)
     is_left_over = _is_exercise(w, band) & (size > band / 32) & ~_has_few_digits(w.double(), eps)
     is_left_over[:, -1] = True
-    return is_small & (is_difference | (is_ordinary & is_left_over))
+    residues: Tensor = is_small & (is_difference | (is_ordinary & is_left_over))
+    return residues
 
 
 def _without_drift(w: Tensor, band: Tensor) -> Tensor:

@@ -13,6 +13,7 @@ from scipy import sparse
 
 from tests.common import ALL_PAIRS, PAIRS, every_update, flat, oracle, problem
 from torch_neuron import Neuron, Settings, compare, fit
+from torch_neuron.engines.contract import LOSS
 from torch_neuron.training.fit import start_training
 from torch_neuron.training.problem import check_problem
 
@@ -223,6 +224,7 @@ def test_epochs_cut_into_several_calls_agree(layout, momentum, monkeypatch):
 def test_large_shuffled_data_agrees(outputs):
     """It is large enough for the rows to be prefetched, and for two threads to share the work."""
     neuron, x, t = problem("sigmoid", 70_001, 17, outputs)
+    t = t.round()
     weight = np.random.default_rng(0).integers(0, 3, len(x))
     result = compare(neuron, x, t, epochs=2, batch_size=999, momentum=0.5, sample_weight=weight)
     assert result.drift < 1e-12
@@ -252,7 +254,7 @@ def test_every_engine_finds_the_same_gradient(layout):
     for choice in ({"backend": "torch"}, {"backend": "numba"}, {"method": "autograd"}):
         checked = check_problem(network, layout(x), t, Settings(**choice), None, weight)
         found = start_training(checked)[0].engines.at(0).gradient(flat(network))
-        assert found[0] == pytest.approx(loss.item(), rel=1e-13)
+        assert found[0][LOSS] == pytest.approx(loss.item(), rel=1e-13)
         np.testing.assert_allclose(found[1], np.concatenate(parts, axis=None), atol=1e-12)
 
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from torch_neuron import ties
+from torch_neuron import rules, ties
 from torch_neuron.engines import reference
 from torch_neuron.engines.batches import tensor
 from torch_neuron.engines.contract import Epochs, Trace
@@ -24,25 +24,39 @@ from torch_neuron.tensors import Array
 
 def summed_loss(setup: Setup, tensors: list[Tensor], batch: Batch) -> tuple[Tensor, Tensor]:
     """The loss summed over rows and outputs, and the last z. `tensors` is w, b, w, b, …."""
-    y = batch.x
-    for number, layer in enumerate(setup.layers):
-        x = y
-        w, b = tensors[2 * number], tensors[2 * number + 1]
-        z = functional.linear(x, w, b) if w.ndim == 2 else x @ w.mT + b[:, None]
-        if layer.threshold:
-            z = z - layer.threshold
-        if layer.activation.has_ties:
-            with torch.no_grad():
-                matrix = torch.cat([w, b[..., None]], -1)
-                on_paper = reference.resolve_ties(setup, number, matrix, x, z)
-            z = with_gradient_of(z, on_paper)
-        y = layer.activation.f(z if layer.gain == 1 else layer.gain * z)
+    *hidden, last = setup.layers
+    x = batch.x
+    for number, layer in enumerate(hidden):
+        x = layer.activation.f(_times(layer.gain, _z(setup, number, tensors, x)))
+    z = _z(setup, len(hidden), tensors, x)
+    a = _times(last.gain, z)
 
-    t = reference.target(setup, batch.t, y.detach())
-    losses = setup.rule.loss_under(layer.activation)(t, y, z, layer.gain, setup.margin)
+    loss_of = setup.rule.loss_under(last.activation)
+    if loss_of is rules.binary_cross_entropy and batch.t is not None:
+        # Torch has this one as a single operation, which halves the time of a step.
+        losses = functional.binary_cross_entropy_with_logits(a, batch.t, reduction="none")
+    else:
+        y = last.activation.f(a)
+        losses = loss_of(reference.target(setup, batch.t, y.detach()), y, z, last.gain, setup.margin)
     if batch.sample_weight is not None:
         losses = losses * batch.sample_weight
     return losses.sum(), z.detach()
+
+
+def _z(setup: Setup, number: int, tensors: list[Tensor], x: Tensor) -> Tensor:
+    layer, w, b = setup.layers[number], tensors[2 * number], tensors[2 * number + 1]
+    z = functional.linear(x, w, b) if w.ndim == 2 else x @ w.mT + b[:, None]
+    if layer.threshold:
+        z = z - layer.threshold
+    if not layer.activation.has_ties:
+        return z
+    with torch.no_grad():
+        on_paper = reference.resolve_ties(setup, number, torch.cat([w, b[..., None]], -1), x, z)
+    return with_gradient_of(z, on_paper)
+
+
+def _times(gain: float, z: Tensor) -> Tensor:
+    return z if gain == 1 else gain * z
 
 
 def unflatten(layers: tuple[Layer, ...], params: Tensor) -> list[Tensor]:
@@ -125,18 +139,12 @@ class AutogradEngine(ManualEngine):
 
     @torch.inference_mode(False)
     @torch.enable_grad()
-    def gradient(self, params: Array) -> tuple[float, Array]:
+    def _batch_gradient(self, params: Array, batch: Batch) -> tuple[Tensor, Tensor]:
         tensors = unflatten(self.job.layers, tensor(self.job, params))
         for leaf in tensors:
             leaf.requires_grad_()
-        loss, gradient = 0.0, np.zeros(len(params))
-        with full_precision(self.job.device):
-            for batch in self.batches.blocks():
-                part = summed_loss(self.scoring_setup, tensors, batch)[0]
-                slopes = torch.autograd.grad(part, tensors, materialize_grads=True)
-                gradient += flatten(list(slopes)).numpy(force=True)
-                loss += float(part.detach())
-        return loss, gradient
+        loss, z = summed_loss(self.scoring_setup, tensors, batch)
+        return z, flatten(list(torch.autograd.grad(loss, tensors, materialize_grads=True)))
 
     def _leaves(self, params: Array) -> list[Tensor]:
         tensors = unflatten(self.job.layers, tensor(self.job, params))

@@ -122,8 +122,8 @@ class Engine(Protocol):
         Ties are judged as `Neuron` judges them, by the weights and the row alone.
         """
 
-    def gradient(self, params: Array) -> tuple[float, Array]:
-        """The loss summed over the job's rows at `params`, and its gradient in float64.
+    def gradient(self, params: Array) -> tuple[Array, Array]:
+        """The metrics of the job's rows at `params`, and the gradient of their summed loss.
 
         Rows count with their sample weights. Weight decay is not included.
         """

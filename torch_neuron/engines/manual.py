@@ -13,7 +13,7 @@ from torch_neuron.engines import reference
 from torch_neuron.engines.batches import Batches, tensor
 from torch_neuron.engines.contract import METRICS, Data, Epochs, Job, Trace, add_metrics
 from torch_neuron.engines.metrics import EpochMetrics, metrics_of
-from torch_neuron.engines.reference import Rounding, Setup
+from torch_neuron.engines.reference import Batch, Rounding, Setup
 from torch_neuron.layers import decaying, learnable, with_ties
 from torch_neuron.tensors import Array
 
@@ -83,32 +83,30 @@ class ManualEngine:
         states = tensor(self.job, params)
         result = np.zeros((*params.shape[:2], METRICS))
         with full_precision(self.job.device):
-            for x, *labels in self._other_batches[id(data)].blocks(params.shape[1]):
+            for x, t, sample_weight in self._other_batches[id(data)].blocks(params.shape[1]):
                 # One state at a time, so that its rounding does not depend on the others.
                 for state, total in zip(states, result, strict=True):
                     z = reference.forward(setup, state.squeeze(0), x, self.rounded)[-1].z
-                    add_metrics(total, metrics_of(setup, data, z, *labels, self.rounded))
+                    add_metrics(total, metrics_of(setup, data, z, t, sample_weight, self.rounded))
         return result
 
-    @torch.inference_mode()
-    def gradient(self, params: Array) -> tuple[float, Array]:
-        setup, layer = self.scoring_setup, self.job.last
-        loss_of = setup.rule.loss_under(layer.activation)
-        w = tensor(self.job, params)
-        loss, gradient = 0.0, np.zeros(len(params))
+    @torch.inference_mode(False)  # Autograd must be able to use the batches.
+    def gradient(self, params: Array) -> tuple[Array, Array]:
+        metrics, gradient = np.zeros(METRICS), np.zeros(len(params))
         with full_precision(self.job.device):
-            for x, t, sample_weight in self.batches.blocks():
-                signals = reference.forward(setup, w, x)
-                deltas = reference.backward(setup, w, signals, t)
-                delta_x = reference.mean_delta_x(signals, deltas, sample_weight)
-                gradient -= len(x) * delta_x.numpy(force=True)
+            for batch in self.batches.blocks():
+                z, part = self._batch_gradient(params, batch)
+                add_metrics(metrics, metrics_of(self.scoring_setup, self.job.data, z, *batch[1:]))
+                gradient += part.numpy(force=True)
+        return metrics, gradient
 
-                z, y = signals[-1].z, signals[-1].y
-                losses = loss_of(reference.target(setup, t, y), y, z, layer.gain, setup.margin)
-                if sample_weight is not None:
-                    losses = losses * sample_weight
-                loss += float(losses.sum())
-        return loss, gradient
+    def _batch_gradient(self, params: Array, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The last layer's z, and the gradient of the batch's summed loss, which is −Σ δ·x."""
+        w = tensor(self.job, params)
+        signals = reference.forward(self.scoring_setup, w, batch.x)
+        deltas = reference.backward(self.scoring_setup, w, signals, batch.t)
+        delta_x = reference.mean_delta_x(signals, deltas, batch.sample_weight)
+        return signals[-1].z, -len(batch.x) * delta_x
 
 
 def orders_of(epochs: Epochs) -> Array:

@@ -77,7 +77,7 @@ class EpochMetrics:
     def _score_waiting(self) -> None:
         z = self.waiting[0] if len(self.waiting) == 1 else torch.cat(self.waiting, -2)
         self.waiting = []
-        for part in z.split(self.block, -2):
+        for part in torch.split(z, self.block, -2):
             rows = self.order[..., self.scored : self.scored + part.shape[-2]]
             if self.batches.job.shuffle or rows.ndim > 1:
                 labels = self.batches.labels(rows)

@@ -44,8 +44,7 @@ class Objective:
         return Scaling.of(data.inputs, data.sample_weight, centred=self.first.learns_bias)
 
     def at(self, params: Array) -> Point:
-        _, summed_gradient = self.engine.gradient(params)
-        metrics = self.engine.measure(params[None, None], self.data)[0, 0]
+        metrics, summed_gradient = self.engine.gradient(params)
         rows = self.job.data.rows
         decay = self.penalty * params
         # Not a BLAS product: that would wake its threads, which then compete with the engine's.

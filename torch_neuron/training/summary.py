@@ -128,10 +128,10 @@ class Summary(NamedTuple):
             return "More epochs cannot help.", keep_best
         if self.stop == "plateau":
             return "", keep_best
+        if scores is not None and self.stop == "converged":
+            return self._after_convergence(scores)
         if scores is None or not self.epochs or not self._has_minimum:
             return "", []
-        if self.stop == "converged":
-            return self._after_convergence(scores)
         if self.loss_rose:
             return "The loss rose.", calmer
         return self._after_all_epochs(scores)

@@ -13,7 +13,7 @@ import numpy as np
 
 from torch_neuron.activations import argmax, softmax
 from torch_neuron.engines import threads
-from torch_neuron.engines.contract import LOSS, METRICS, Data, Epochs, Job, Trace, add_metrics
+from torch_neuron.engines.contract import METRICS, Data, Epochs, Job, Trace, add_metrics
 from torch_neuron.engines.cpu import loops
 from torch_neuron.engines.cpu.batches import train_batches
 from torch_neuron.engines.cpu.build import TRANSLATOR, build
@@ -140,23 +140,23 @@ class CompiledEngine:
             add_metrics(total, metrics)
         return total.reshape(*params.shape[:2], METRICS)
 
-    def gradient(self, params: Array) -> tuple[float, Array]:
+    def gradient(self, params: Array) -> tuple[Array, Array]:
         loop, task, x, parts = self._for_gradient
         task = task._replace(params=read_only(params[None].astype(self.job.real)))
         plane = loop.layout.plane
 
-        def sum_up(rows: Array) -> tuple[float, Array]:
+        def sum_up(rows: Array) -> tuple[Array, Array]:
             metrics, memory = np.zeros((1, METRICS)), self._memory(loop)
             sums = memory[SUM * plane : (SUM + 1) * plane]
             sums[:] = 0
             loop.compiled(x, task._replace(rows=rows), metrics, memory, False, True)
-            return metrics[0, LOSS], sums.take(loop.layout.places)
+            return metrics[0], sums.take(loop.layout.places)
 
-        loss, gradient = 0.0, np.zeros(len(params))
-        for own_loss, delta_x in threads.run(sum_up, parts):
-            loss += own_loss
+        total, gradient = np.zeros(METRICS), np.zeros(len(params))
+        for metrics, delta_x in threads.run(sum_up, parts):
+            add_metrics(total, metrics)
             gradient -= delta_x
-        return float(loss), gradient
+        return total, gradient
 
     @cached_property
     def _for_gradient(self) -> tuple[loops.Loop, Task, Any, list[Array]]:
@@ -218,7 +218,7 @@ class CompiledEngine:
     def _memory(self, loop: loops.Loop) -> Array:
         """This thread's working memory for a loop that scores."""
         kept = vars(self._own)
-        key = loop.function, loop.layout.size
+        key = f"{loop.function.__name__} {loop.layout.size}"
         if key not in kept:
             kept[key] = new_memory(loop.layout.size, loop.real)
         return np.asarray(kept[key])

@@ -79,7 +79,7 @@ def _features(job: Job) -> dict[str, bool]:
 
 
 def _lanes(job: Job, registers: int) -> int:
-    return registers * REGISTER // np.dtype(job.real).itemsize
+    return registers * REGISTER // job.dtype.itemsize
 
 
 def _batches(function: Any, job: Job, data: Data, transposed: bool = False) -> Loop:
@@ -144,7 +144,8 @@ def _trials(job: Job, alike: int) -> Loop:
 
 
 def _sparse(job: Job) -> Loop:
-    constants: dict[str, Any] = _features(job) | {"DECAY": True, "WIDTH": 1}
+    constants: dict[str, Any] = {"MOMENTUM": bool(job.momentum.any()), "DECAY": True, "WIDTH": 1}
+    constants["TIES"] = job.has_ties
     constants["ONE_OUTPUT"] = job.last.outputs == 1
     if job.average and job.weight_decay.any():
         constants["real"] = np.float64  # That average is a small difference of large sums.

@@ -57,15 +57,9 @@ def move(memory: Any, at: int, plane: int, delta_x: Any, rates: Any, eps: Any) -
     lr, momentum, weight_decay = rates
     w = load(delta_x, memory, at)
     previous = load(w, memory, at + CHANGE * plane) if MOMENTUM else w
-    _, change, w = update(
-        w,
-        previous,
-        delta_x,
-        lr,
-        momentum if MOMENTUM else None,
-        weight_decay if DECAY else None,
-        exact,
-    )
+    carried: Any = momentum if MOMENTUM else None
+    decay: Any = weight_decay if DECAY else None
+    _, change, w = update(w, previous, delta_x, lr, carried, decay, exact)
     if TIES:
         w = without_residue(w, change, load(w, memory, at + INITIAL * plane), eps)
     if MOMENTUM:

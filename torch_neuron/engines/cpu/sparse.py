@@ -187,10 +187,12 @@ def _tabulate(powers: Any, rates: Any) -> None:
     """powers[k, i] is (w, change, total) after k idle steps from w = 1 (i = 0) or change = 1."""
     lr, momentum, weight_decay = 1.0 * total(rates[0]), total(rates[1]), total(rates[2])
     for i in range(2):
-        w, change, summed = 1.0 - i, 1.0 * i, 0.0
+        w: Any = 1.0 - i
+        change: Any = 1.0 * i
+        summed = 0.0
         for k in range(len(powers)):
             powers[k, i, 0], powers[k, i, 1], powers[k, i, 2] = w, change, summed
-            _, change, w = update(w, change, 0.0, lr, momentum, weight_decay, exact)
+            _, change, w = update(w, change, 0 * w, lr, momentum, weight_decay, exact)
             change = change if abs(change) > 1e-290 else 0.0
             summed += w
 
