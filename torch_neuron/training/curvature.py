@@ -7,7 +7,7 @@ a 1 for the bias, and c is the second derivative of that row's loss along z.
 from functools import cached_property
 
 import numpy as np
-import torch
+from scipy.special import expit, softmax
 
 from torch_neuron.tensors import Array
 from torch_neuron.training.objective import Objective
@@ -63,7 +63,8 @@ class Curvature:
         if self.varies:
             w = self.objective.scaling.to_standardised(params.reshape(layer.outputs, -1))
             z = np.concatenate([self._standardised(part) @ w.T for part in self._parts(self.rows)])
-            y = layer.activation.f(torch.from_numpy(layer.gain * (z - layer.threshold))).numpy()
+            a = layer.gain * (z - layer.threshold)
+            y = softmax(a, 1) if layer.activation.joint else expit(a)
             c = layer.gain**2 * (y * (1 - y)).T
         return np.asarray(c / self.rows if sample_weight is None else c * sample_weight / self.rows)
 
