@@ -1,21 +1,26 @@
-"""The curvature of the objective along the weights of each neuron of a single layer.
+"""The curvature of the objective along the weights of a single layer.
 
 For one neuron it is the matrix H = Σ c·x·xᵀ / rows + penalty, where x is a standardised row with
-a 1 for the bias, and c is the second derivative of that row's loss along z.
+a 1 for the bias, and c is the second derivative of that row's loss along z. Each neuron has an H
+of its own. Those of a softmax also act on each other, which counts only in a small layer.
 """
 
 from functools import cached_property
 
 import numpy as np
-from scipy.special import expit, softmax
+import torch
+from scipy.linalg import lapack
+from scipy.special import expit
 
-from torch_neuron.tensors import Array
+from torch_neuron.engines import threads
+from torch_neuron.tensors import Array, as_array
 from torch_neuron.training.objective import Objective
 from torch_neuron.training.scaling import BLOCK, row_blocks
 
 FEWEST_SAMPLED, SAMPLED_A_COLUMN = 2000, 10  # The rows that are enough to estimate H.
 WEAK = 1e-9  # In a direction with less than this share of the curvature, H has few digits left.
 FLAT = 1e-22  # A direction with less than this share has none.
+SMALL = 2e7  # Up to so many multiplications, H is quick to find for the whole layer at once.
 
 
 class Curvature:
@@ -32,62 +37,87 @@ class Curvature:
         self.penalty = objective.penalty[: self.width].copy()
         self.penalty[:-1] /= objective.scaling.spread**2
         # A penalty keeps every direction curved, so a rough H is safe. Without one it is not.
-        self.may_be_rough = self.penalty[:-1].min() >= 0.01 * self.mean_weight / self.rows
+        self.may_be_rough = self.penalty[:-1].min() >= 0.01 * objective.mean_weight / self.rows
+        size = layer.size if layer.activation.joint else self.width
+        self.is_small = (self.rows + size) * size * layer.size <= SMALL
         self.sample_size = self.rows
-        if self.may_be_rough:
+        if self.may_be_rough and not self.is_small:
             self.sample_size = min(self.rows, max(FEWEST_SAMPLED, SAMPLED_A_COLUMN * self.width))
 
-    @property
-    def mean_weight(self) -> float:
-        return self.job.data.total_weight / self.rows
-
     def whitening(self, params: Array) -> Array:
-        """For each neuron a matrix S, such that SᵀHS is the identity.
+        """For each neuron, or for a small softmax as a whole, a matrix S with SᵀHS the identity.
 
         A direction in which the objective is flat, as between two equal columns, is left out.
         """
-        row_curvatures = self._row_curvatures(params)
-        random = np.random.default_rng(0) if self.sample_size < self.rows else None
-        whitening = np.zeros((self.neurons, self.width, self.width))
-        for neuron, c in enumerate(row_curvatures):
-            chosen = None
-            if random is not None:
-                chosen, c = self._sample(c, random)
-            whitening[neuron] = self._whiten(chosen, c)
-        return whitening
+        if not self.varies:
+            return self._constant_whitening
+        y = self._outputs(params)
+        share = self.layer.gain**2 * self._row_shares
+        if self.layer.activation.joint and self.is_small:
+            whole = _inverse_root(self._of_softmax(y, share), WEAK)
+            if whole is not None:
+                return whole[None]
+        return self._each_neuron(y * (1 - y) * share)
 
-    def _row_curvatures(self, params: Array) -> Array:
-        """c / rows, shaped (neurons, rows)."""
-        layer, sample_weight = self.layer, self.job.data.sample_weight
-        c = np.ones((1, self.rows))
-        if self.varies:
-            w = self.objective.scaling.to_standardised(params.reshape(layer.outputs, -1))
-            z = np.concatenate([self._standardised(part) @ w.T for part in self._parts(self.rows)])
-            a = layer.gain * (z - layer.threshold)
-            y = softmax(a, 1) if layer.activation.joint else expit(a)
-            c = layer.gain**2 * (y * (1 - y)).T
-        return np.asarray(c / self.rows if sample_weight is None else c * sample_weight / self.rows)
+    @cached_property
+    def _constant_whitening(self) -> Array:
+        return self._each_neuron(self._row_shares[None])
 
-    def _sample(self, c: Array, random: np.random.Generator) -> tuple[Array, Array]:
-        """Some rows, drawn by how much they add to H, and a c that makes up for the others."""
-        importance = c * self._squared_norms
-        chance = np.minimum(1, importance * (self.sample_size / (importance.sum() or 1.0)))
-        chosen = np.flatnonzero(random.random(self.rows) < chance)
-        return chosen, c[chosen] / chance[chosen]
+    @cached_property
+    def _row_shares(self) -> Array:
+        """What each row's loss is multiplied by in the objective."""
+        sample_weight = self.job.data.sample_weight
+        return (np.ones(self.rows) if sample_weight is None else sample_weight) / self.rows
+
+    def _outputs(self, params: Array) -> Array:
+        """y, shaped (neurons, rows). It is in NumPy because torch's threads are slow to wake."""
+        layer = self.layer
+        w = params.reshape(layer.outputs, -1)
+        parts = [w[:, :-1] @ self._own_rows(part).T for part in self._parts(self.rows)]
+        a = layer.gain * (np.concatenate(parts, 1) + (w[:, -1:] - layer.threshold))
+        if not layer.activation.joint:
+            return np.asarray(expit(a))
+        y = np.exp(a - a.max(0))
+        return np.asarray(y / y.sum(0))
+
+    def _of_softmax(self, y: Array, share: Array) -> Array:
+        """H of the whole layer. c is y_j − y_j² for neuron j, and −y_j·y_k between two."""
+        outputs, width = self.layer.outputs, self.width
+        x = self._all_rows.T * np.sqrt(share)
+        y_x = (y[:, None, :] * x).reshape(outputs * width, -1)
+        curvature = -(y_x @ y_x.T).reshape(outputs, width, outputs, width)
+        each = np.arange(outputs)
+        own = (y_x @ x.T).reshape(outputs, width, width)
+        curvature[each, :, each] += own + self._penalty_matrix
+        # No step moves all neurons alike, so any curvature will do there, but not 0.
+        curvature += share.sum() / outputs * np.eye(width)[:, None]
+        return np.asarray(curvature.reshape(outputs * width, -1))
+
+    def _each_neuron(self, row_curvatures: Array) -> Array:
+        def whiten(neuron: int) -> Array:
+            c = row_curvatures[neuron]
+            if self.sample_size == self.rows:
+                return self._whiten(None, c)
+            # Rows are drawn by how much they add to H, and each stands for those left out.
+            importance = c * squared_norms
+            chance = np.minimum(1, importance * (self.sample_size / (importance.sum() or 1.0)))
+            chosen = np.flatnonzero(np.random.default_rng(neuron).random(self.rows) < chance)
+            return self._whiten(chosen, c[chosen] / chance[chosen])
+
+        if self.sample_size < self.rows:
+            squared_norms = self._squared_norms
+        is_long = self.sample_size * self.width**2 > SMALL / 4
+        return np.array(threads.run(whiten, range(len(row_curvatures)), 1024 if is_long else 1))
 
     def _whiten(self, chosen: Array | None, c: Array) -> Array:
-        from scipy.linalg import lapack
-
         curvature = self._along(None, chosen, c)
-        total = curvature.trace()
-        upper, failed = lapack.dpotrf(curvature)
-        if not failed:
-            inverse: Array = lapack.dtrtri(upper)[0]
-            if np.square(inverse).sum() * total < 1 / max(WEAK, self._rounding.max()):
-                return inverse
+        inverse_root = _inverse_root(curvature, max(WEAK, self._rounding.max()))
+        if inverse_root is not None:
+            return inverse_root
 
         # Some columns are nearly collinear. Squaring them has cost H its digits in the weakest
         # directions, so those are measured again on their own.
+        total = curvature.trace()
         amounts, directions = np.linalg.eigh(curvature)
         weak = amounts < WEAK * total
         if weak.any():
@@ -99,31 +129,47 @@ class Curvature:
 
     def _along(self, directions: Array | None, chosen: Array | None, c: Array) -> Array:
         """H from the `chosen` rows, or from all. With `directions` D as columns, it is DᵀHD."""
-        curvature = np.diag(self.penalty)
+        penalty = self._penalty_matrix
         if directions is not None:
-            curvature = (directions.T * self.penalty) @ directions
-        for part in self._parts(len(c)):
-            x = self._standardised(part if chosen is None else chosen[part])
-            if directions is not None:
-                x = x @ directions
-            x = x * np.sqrt(c[part])[:, None]
-            curvature += x.T @ x
-        if directions is None and not self.layer.learns_bias:
-            curvature[-1, -1] = curvature.diagonal().max()  # Any amount will do, but not 0.
-        return curvature
+            penalty = directions.T @ penalty @ directions
+
+        def sum_over(parts: list[slice]) -> Array:
+            total = np.zeros_like(penalty)
+            for part in parts:
+                x = self._standardised(part if chosen is None else chosen[part])
+                if directions is not None:
+                    x = x @ directions
+                x = x * np.sqrt(c[part])[:, None]
+                total += x.T @ x
+            return total
+
+        parts = self._parts(len(c))
+        shares = [parts[start::4] for start in range(min(4, len(parts)))]
+        return sum(threads.run(sum_over, shares), penalty)
+
+    @cached_property
+    def _penalty_matrix(self) -> Array:
+        penalty = np.diag(self.penalty)
+        if not self.layer.learns_bias:
+            penalty[-1, -1] = self.objective.mean_weight  # Any amount will do, but not 0.
+        return penalty
 
     def _parts(self, rows: int) -> list[slice]:
         # A matrix product is slow on a few long rows, so those come in larger blocks.
-        return list(row_blocks(rows, min(self.width, 128)))
+        return list(row_blocks(rows, min(self.width, 256)))
+
+    def _own_rows(self, rows: slice) -> Array:
+        x = self.job.data.inputs[rows]
+        return x if self.job.data.sparse else as_array("inputs", x)
 
     def _standardised(self, rows: slice | Array) -> Array:
-        if self.rows * self.width <= 8 * BLOCK:
-            return self._all_rows[rows]
-        return self._standardise(rows)
+        if self.rows * self.width > 2 * BLOCK:
+            return self._standardise(rows)
+        return self._all_rows[rows]
 
     @cached_property
     def _all_rows(self) -> Array:
-        return self._standardise(slice(None))
+        return np.asfortranarray(self._standardise(slice(None)))
 
     def _standardise(self, rows: slice | Array) -> Array:
         x = self.objective.scaling.apply(self.job.data.inputs[rows])
@@ -132,13 +178,25 @@ class Curvature:
 
     @cached_property
     def _squared_norms(self) -> Array:
-        blocks = map(self._standardised, self._parts(self.rows))
-        return np.concatenate([np.einsum("ij,ij->i", x, x) for x in blocks])
+        def of_part(part: slice) -> Array:
+            x = self.objective.scaling.apply(self.job.data.inputs[part])
+            return np.asarray(np.einsum("ij,ij->i", x, x) + 1)
+
+        return np.concatenate(threads.run(of_part, list(row_blocks(self.rows, self.width))))
 
     @cached_property
     def _rounding(self) -> Array:
         """The variance that each standardised column owes to the rounding of its cells."""
         centre, spread = self.objective.scaling
-        is_single = "float32" in str(self.job.data.inputs.dtype)
+        is_single = self.job.data.inputs.dtype in (np.float32, torch.float32)
         eps = np.finfo(np.float32 if is_single else np.float64).eps
         return np.append(float(eps) ** 2 * (1 + (centre / spread) ** 2), 0.0)
+
+
+def _inverse_root(curvature: Array, weak: float) -> Array | None:
+    """S by Cholesky's method, or None if a direction may have less than this share of H."""
+    upper, failed = lapack.dpotrf(curvature)
+    if failed:
+        return None
+    inverse: Array = lapack.dtrtri(upper, overwrite_c=True)[0]
+    return inverse if np.square(inverse).sum() * curvature.trace() < 1 / weak else None

@@ -1,28 +1,19 @@
-"""Trains to the minimum of the objective with SciPy's L-BFGS. Each iteration counts as an epoch."""
+"""Trains to the minimum of the objective by L-BFGS. Each iteration counts as an epoch."""
 
-import math
 import time
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from torch_neuron.engines.contract import Job, Trace
-from torch_neuron.layers import matrices
 from torch_neuron.tensors import Array
-from torch_neuron.training.loop import LONGEST_CALL, MOST_VALUES, SHORTEST_CALL, Segment, Training
+from torch_neuron.training.loop import LONGEST_CALL, MOST_VALUES, Segment, Training
 from torch_neuron.training.objective import Objective, Point
-from torch_neuron.training.preconditioner import Preconditioner, rounds
 from torch_neuron.training.problem import Problem
 from torch_neuron.training.state import State
 from torch_neuron.training.stopping import CONVERGED, MAX_EPOCHS, RUNNING, SATURATED, STALLED
 
-# A run has converged once it could lower the objective by no more than this share.
-TOLERANCE = 1e-10
-LEAST_SQUARES_TOLERANCE = 1e-14  # The weights then have about seven digits.
-LENIENCE = 1e4  # So many times that will do if rounding hides any further progress.
-NO_LOSS = 1e-10  # Outputs that only approach their targets have then reached them.
-EPS = float(np.finfo(float).eps)
+SHORTEST_PAUSE = 0.01  # Seconds between two reviews.
 
 
 class Lbfgs(Training):
@@ -35,14 +26,15 @@ class Lbfgs(Training):
 
     def minimise(self, trials: Array, state: State, record: Callable[[Segment], None]) -> None:
         """Train until the run stops, and give `record` a few iterations at a time."""
+        from torch_neuron.training.descent import descend  # SGD should not wait for SciPy to load.
+
         first = self._first_segment(trials, state)
         record(first)
         if first.stop[0] != RUNNING:
             return
         path = Path(self, first, record)
         try:
-            with np.errstate(all="ignore"):  # The line search may try a step that overflows.
-                stop = descend(self.objective, state.params[0].astype(float), path.add)
+            stop = descend(self.objective, state.params[0].astype(float), path.add)
         except KeyboardInterrupt:
             path.review()
             raise
@@ -74,7 +66,7 @@ class Path:
         self.waiting.append((after.params, before.metrics))
         self.left -= 1
         now = time.perf_counter()
-        pause = min(max((now - self.began) / 2, SHORTEST_CALL), LONGEST_CALL)
+        pause = min(max((now - self.began) / 2, SHORTEST_PAUSE), LONGEST_CALL)
         is_full = len(self.waiting) * len(after.params) > MOST_VALUES
         if self.left and (is_full or now - self.reviewed > pause):
             self.review()
@@ -98,124 +90,3 @@ class Path:
         self.segment = segment
         self.record(segment)
         self.reviewed = time.perf_counter()
-
-
-def descend(objective: Objective, params: Array, report: Callable[[Point, Point], bool]) -> int:
-    """Go down from `params` while `report` allows, and return why the descent stopped."""
-    search = Search(objective, params, report)
-    for curvature, iterations in rounds(objective):
-        whitening = None if curvature is None else curvature.whitening(search.point.params)
-        has_moved = search.run(Preconditioner(objective, whitening), iterations)
-        if search.stop != RUNNING:
-            break
-        if not has_moved and search.has_converged(LENIENCE):
-            return CONVERGED
-        # Saturated outputs have next to no curvature, and whitening by it can mislead.
-        if not has_moved and not search.run(Preconditioner(objective), iterations):
-            return STALLED
-        if search.stop != RUNNING:
-            break
-    return search.stop
-
-
-class Search:
-    """The point that L-BFGS has reached, from one round to the next."""
-
-    def __init__(
-        self, objective: Objective, params: Array, report: Callable[[Point, Point], bool]
-    ) -> None:
-        self.objective = objective
-        self.report = report
-        self.stop = RUNNING
-        self.gap = math.inf  # How far above the minimum the objective seems to be.
-        self.point = objective.at(params)
-        job = objective.job
-        is_least_squares = job.rule.convex and not job.last.activation.probability
-        self.tolerance = LEAST_SQUARES_TOLERANCE if is_least_squares else TOLERANCE
-        if len(job.layers) == 1 and job.rule.convex and params.any():
-            self._try_shortcut()
-
-    def run(self, preconditioner: Preconditioner, iterations: float) -> bool:
-        """Make up to so many iterations, and say whether any lowered the objective."""
-        from scipy.optimize import fmin_l_bfgs_b  # A run by SGD should not wait for this import.
-
-        if self.stop != RUNNING:
-            return True
-        start = self.point
-        first_slope = preconditioner.slope(start.gradient)
-        # In a round bowl the minimum is ‖slope‖ away, and ½‖slope‖² further down.
-        distance = math.sqrt(_squared_norm(first_slope))
-        self.gap = distance**2 / 2
-        if self.has_converged():
-            self.stop = CONVERGED
-            return False
-        tried, slope = start, first_slope
-
-        def value_and_slope(u: Array) -> tuple[float, Array]:
-            # SciPy's first step has length 1, so u is counted in units of `distance`.
-            nonlocal tried, slope
-            if u.any():
-                tried = self.objective.at(start.params + distance * preconditioner.step(u))
-                slope = preconditioner.slope(tried.gradient)
-            return tried.value / distance**2, slope / distance
-
-        def after_iteration(_: Any) -> None:
-            if not tried.value < self.point.value:
-                raise StopIteration
-            self.gap = _squared_norm(slope) / 2
-            if preconditioner.whitening is None:
-                # The bowl is far from round, so a small slope alone does not show the minimum.
-                self.gap = max(self.gap, self.point.value - tried.value)
-            self._move_to(tried)
-            if self.stop != RUNNING:
-                raise StopIteration
-
-        fmin_l_bfgs_b(
-            value_and_slope,
-            np.zeros(len(start.params)),
-            callback=after_iteration,
-            maxiter=min(iterations, 2**62),
-            maxfun=2**62,
-            factr=0,  # SciPy's own tests for convergence are off.
-            pgtol=0,
-        )
-        return self.point is not start
-
-    def has_converged(self, lenience: float = 1.0) -> bool:
-        value, job = self.point.value, self.objective.job
-        mean_weight = job.data.total_weight / job.data.rows
-        if self.gap <= lenience * self.tolerance * value:
-            return True
-        if not job.last.activation.linear and value <= NO_LOSS * mean_weight:
-            return True
-        # The loss is no more exact than z, whose rounding grows with the size of its terms.
-        centre, spread = self.objective.scaling
-        w = np.abs(matrices(job.layers, self.point.params)[0])
-        largest_terms = (w[:, :-1] * (np.abs(centre) + spread)).sum(1) + w[:, -1]
-        rounding = mean_weight * _squared_norm(lenience * EPS * largest_terms)
-        return self.gap <= rounding + math.sqrt(rounding * value / job.data.rows)
-
-    def _move_to(self, point: Point) -> None:
-        before, self.point = self.point, point
-        goes_on = self.report(before, point)
-        if self.has_converged():
-            self.stop = CONVERGED
-        elif not goes_on:
-            self.stop = MAX_EPOCHS
-
-    def _try_shortcut(self) -> None:
-        """Random weights on large inputs are far from the one minimum. Zeros may be nearer."""
-        objective, params = self.objective, self.point.params
-        layer = objective.first
-        shortcuts = [np.where(objective.learnable, 0.0, params)]
-        if layer.activation.joint:
-            # What all neurons of a softmax have in common only adds to the penalty.
-            common = np.tile(params.reshape(layer.outputs, -1).mean(0), layer.outputs)
-            shortcuts.append(np.where(objective.learnable, params - common, params))
-        best = min(map(objective.at, shortcuts), key=lambda point: point.value)
-        if best.value < (1 - self.tolerance) * self.point.value:
-            self._move_to(best)
-
-
-def _squared_norm(values: Array) -> float:
-    return float(np.einsum("i,i", values, values))

@@ -4,7 +4,6 @@ from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
-import numpy as np
 import torch
 
 from torch_neuron.engines.choice import Engines
@@ -33,6 +32,7 @@ class Objective:
         precise = _in_float64(job)
         self.data = precise.data
         self.engine = Engines(precise, settings.method, settings.backend).at(0)
+        self.mean_weight = job.data.total_weight / job.data.rows
         self.learnable = learnable(job.layers)
         self.penalty = settings.weight_decay * decaying(job.layers)
         if settings.decay_on == "standardised":
@@ -47,8 +47,7 @@ class Objective:
         metrics, summed_gradient = self.engine.gradient(params)
         rows = self.job.data.rows
         decay = self.penalty * params
-        # Not a BLAS product: that would wake its threads, which then compete with the engine's.
-        value = metrics[LOSS] / rows + np.einsum("i,i", decay, params) / 2
+        value = metrics[LOSS] / rows + decay @ params / 2
         return Point(params, float(value), summed_gradient / rows + decay, metrics)
 
 

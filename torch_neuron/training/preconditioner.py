@@ -6,6 +6,7 @@ iterations it takes.
 """
 
 from collections.abc import Iterator
+from itertools import repeat
 from math import ceil
 from typing import NamedTuple
 
@@ -24,46 +25,43 @@ class Preconditioner:
     """S standardises the columns. With a `whitening`, it also undoes their correlation."""
 
     def __init__(self, objective: Objective, whitening: Array | None = None) -> None:
-        self.objective = objective
         self.scaling = objective.scaling
         self.whitening = whitening
-        self.first = first = objective.first
-        self.shape = first.outputs, first.inputs + 1
-        self.is_alone = len(objective.job.layers) == 1
+        self.first = objective.first
+        self.step_sizes = objective.learnable
         if whitening is None:
             curvature = objective.penalty.copy()
-            curvature[: first.size].reshape(self.shape)[:, :-1] /= self.scaling.spread**2
-            curvature += objective.job.data.total_weight / objective.job.data.rows
+            self._first_layer(curvature)[:, :-1] /= self.scaling.spread**2
+            curvature += objective.mean_weight
             self.step_sizes = np.where(objective.learnable, curvature**-0.5, 0.0)
 
     def step(self, u: Array) -> Array:
         """S·u, the change of the parameters."""
-        size = self.first.size
-        if self.whitening is None:
-            step = self.step_sizes * u
-        else:
-            step = (self.whitening @ u.reshape(*self.shape, 1)).ravel()
-            step = self._without_common_part(step * self.objective.learnable)
-        step[:size] = self.scaling.to_own_units(step[:size].reshape(self.shape)).ravel()
-        return np.asarray(step)
+        if self.whitening is not None:
+            u = (self.whitening @ u.reshape(-1, self.whitening.shape[-1], 1)).ravel()
+            self._remove_common_part(u)
+        step: Array = self.step_sizes * u
+        self.scaling.convert_to_own_units(self._first_layer(step))
+        return step
 
     def slope(self, gradient: Array) -> Array:
         """Sᵀ·gradient, the gradient along u."""
-        size, slope = self.first.size, gradient.copy()
-        slope[:size] = self.scaling.gradient_to_standardised(
-            slope[:size].reshape(self.shape)
-        ).ravel()
+        slope = gradient.copy()
+        self.scaling.convert_gradient(self._first_layer(slope))
+        slope *= self.step_sizes
         if self.whitening is None:
-            return np.asarray(self.step_sizes * slope)
-        slope = self._without_common_part(slope) * self.objective.learnable
-        return np.asarray(slope.reshape(self.shape[0], 1, -1) @ self.whitening).ravel()
+            return slope
+        self._remove_common_part(slope)
+        return np.asarray(slope.reshape(-1, 1, self.whitening.shape[-1]) @ self.whitening).ravel()
 
-    def _without_common_part(self, values: Array) -> Array:
+    def _first_layer(self, values: Array) -> Array:
+        return values[: self.first.size].reshape(self.first.outputs, -1)
+
+    def _remove_common_part(self, values: Array) -> None:
         """Softmax ignores what is added to all its neurons alike, so no step goes that way."""
-        if not self.first.activation.joint:
-            return values
-        matrix = values.reshape(self.shape)
-        return np.asarray(matrix - matrix.sum(0) / len(matrix)).ravel()
+        if self.first.activation.joint:
+            matrix = self._first_layer(values)
+            matrix -= matrix.sum(0) / len(matrix)
 
 
 class Round(NamedTuple):
@@ -87,8 +85,13 @@ def rounds(objective: Objective) -> Iterator[Round]:
             yield Round(None, np.inf)
 
     iterations = max(FEWEST_ITERATIONS, cost)
-    if curvature.may_be_rough:
+    if curvature.is_small and curvature.varies:
+        # Measuring the curvature at every iteration takes less time than the iterations it saves.
+        yield from repeat(Round(curvature, 1), 4 * FEWEST_ITERATIONS)
+    elif curvature.may_be_rough and not curvature.is_small:
         yield Round(None, iterations)
+    else:
+        yield Round(curvature, 1)  # Least squares needs no more.
     while True:
         yield Round(curvature, iterations if curvature.varies else np.inf)
         iterations = ceil(1.5 * iterations)

@@ -49,26 +49,23 @@ class Scaling(NamedTuple):
         standardised /= self.spread
         return np.asarray(standardised)
 
-    def to_own_units(self, matrix: Array) -> Array:
-        """A layer's weights (out, in + 1) for the columns as they are, with the bias last."""
-        converted = matrix.astype(float)
-        converted[:, :-1] /= self.spread
-        converted[:, -1] -= converted[:, :-1] @ self.centre
-        return converted
+    def convert_to_own_units(self, matrix: Array) -> None:
+        """Change w' and b' into w and b. `matrix` is (out, in + 1), with the bias last."""
+        w, b = matrix[:, :-1], matrix[:, -1]
+        w /= self.spread
+        b -= w @ self.centre
 
-    def to_standardised(self, matrix: Array) -> Array:
-        """The reverse of `to_own_units`."""
-        converted = matrix.astype(float)
-        converted[:, -1] += converted[:, :-1] @ self.centre
-        converted[:, :-1] *= self.spread
-        return converted
+    def convert_to_standardised(self, matrix: Array) -> None:
+        """Change w and b into w' and b'."""
+        w, b = matrix[:, :-1], matrix[:, -1]
+        b += w @ self.centre
+        w *= self.spread
 
-    def gradient_to_standardised(self, gradient: Array) -> Array:
-        """A gradient (out, in + 1) along w and b, as one along w' and b', by the chain rule."""
-        converted = gradient.copy()
-        converted[:, :-1] -= gradient[:, -1:] * self.centre
-        converted[:, :-1] /= self.spread
-        return converted
+    def convert_gradient(self, matrix: Array) -> None:
+        """Change a gradient along w and b into one along w' and b', by the chain rule."""
+        along_w, along_b = matrix[:, :-1], matrix[:, -1:]
+        along_w -= along_b * self.centre
+        along_w /= self.spread
 
 
 def row_blocks(rows: int, cells_a_row: int) -> Iterator[slice]:

@@ -52,7 +52,7 @@ class Units(NamedTuple):
         params = params.astype(float)
         each_layer = matrices(layers, params)
         first, last = each_layer[0], each_layer[-1]
-        first[:] = self.inputs.to_standardised(first)
+        self.inputs.convert_to_standardised(first)
         if self.targets is not None:
             last[:, -1] -= self.targets.centre
             last /= self.targets.spread[:, None]
@@ -67,7 +67,7 @@ class Units(NamedTuple):
         if self.targets is not None:
             last *= self.targets.spread[:, None]
             last[:, -1] += self.targets.centre
-        first[:] = self.inputs.to_own_units(first)
+        self.inputs.convert_to_own_units(first)
         if layers[0].activation.hard:
             # A bias that cancels on paper must be 0, or it would decide the ties.
             cancelled = np.abs(first[:, :-1]) @ np.abs(self.inputs.centre)
