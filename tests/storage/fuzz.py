@@ -13,9 +13,9 @@ from pathlib import Path
 
 import torch
 
-from tests.common import GATE, ROOT
-from tests.storage.common import VERSION_1, put_together, take_apart
-from torch_neuron import TableModel, export_onnx, fit, load, load_run, save, train_table
+from tests.common import GATE, ROOT, XOR
+from tests.storage.common import STUDENTS, VERSION_1, put_together, take_apart
+from torch_neuron import Network, TableModel, export_onnx, fit, load, load_run, save, train_table
 
 SAMPLES = json.loads((VERSION_1 / "expected.json").read_text())
 VALUES = [None, True, False, 0, 1, 2, -1, 10**9, 10**30, 10**400, 0.5, -0.0, 1e-320, 1e308]
@@ -23,7 +23,7 @@ VALUES += [float("nan"), float("inf"), [], {}, [[]], [None], ["a"], ["a", "a"], 
 VALUES += ["", " ", "a", "\0", "\n", '"', "é", "\ud800", "%", "%Y", "%Q", "(", "x" * 5000]
 VALUES += ["number", "date", "category", "weight", "target", "left out", "step", "relu", "hebb"]
 VALUES += ["float16", "float32", "best", "average", "interrupted", "diverged", "autograd"]
-VALUES += ["integer", "float", "boolean"]
+VALUES += ["integer", "float", "boolean", "softmax", "argmax", "lbfgs", "balanced", "linear"]
 QUICK = {"epochs": 1, "backend": "torch", "batch_size": None}
 DTYPES = [torch.bool, torch.uint8, torch.int64, torch.bfloat16, torch.float32, torch.float64]
 
@@ -70,7 +70,7 @@ def use(path, sample):
     save(model, path.with_name("again"))
     export_onnx(model, path.with_name("exported"))
     if isinstance(model, TableModel):
-        assert str(model) and repr(model)
+        assert str(model) and repr(model) and model.to_dict()
         data = ROOT / sample["data"]
         steps = [
             lambda: list(model.predict(data).csv()),
@@ -78,7 +78,8 @@ def use(path, sample):
             lambda: str(train_table(data, resume=model, **QUICK)),
         ]
     else:
-        assert len(model(torch.zeros(3, model.in_features))) == 3
+        first = model[0] if isinstance(model, Network) else model
+        assert len(model(torch.zeros(3, first.in_features))) == 3
         steps = [
             lambda: str(load_run(path)),
             lambda: str(fit(model, GATE, sample.get("targets"), resume=load_run(path), **QUICK)),
@@ -90,6 +91,19 @@ def use(path, sample):
             assert type(error).__name__ in ("ValueError", "DivergenceError"), repr(error)
 
 
+def newer_models():
+    """Yield models that version 1 could not hold, each with its run and its sample."""
+    network = Network(2, 3, 1, hidden_activation="tanh", seed=0, dtype=torch.float64)
+    run = fit(network, GATE, XOR, epochs=3, schedule="linear", patience=9, validation=(GATE, XOR))
+    yield network, run, {"targets": XOR}
+    for options in (
+        {"target": "course", "class_weight": {"history": 2}, "sample_weight": "hours"},
+        {"target": "course", "hidden": (4, 3), "epochs": 3},
+        {"target": "hours", "hidden": 3, "epochs": 3},
+    ):
+        yield train_table(STUDENTS, folds=2, **options), None, {"data": STUDENTS}
+
+
 def attempts(rounds, seed, folder):
     """Yield the path of each damaged file in turn, and the sample that it was made from."""
     originals = []
@@ -97,6 +111,9 @@ def attempts(rounds, seed, folder):
         old = VERSION_1 / f"{name}.safetensors"
         save(load(old), folder / name, load_run(old))
         originals += [(1, take_apart(old), sample), (2, take_apart(folder / name), sample)]
+    for model, run, sample in newer_models():
+        save(model, folder / "newer", run)
+        originals += 3 * [(2, take_apart(folder / "newer"), sample)]
     rng = random.Random(seed)
     for _ in range(rounds):
         version, parts, sample = rng.choice(originals)

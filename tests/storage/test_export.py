@@ -8,9 +8,11 @@ import onnx
 import onnxruntime
 import pandas as pd
 import pytest
+from sklearn.datasets import load_svmlight_file
+from torch.nn import Sequential
 
 from tests.storage.common import RENTS, STUDENTS, VERSION_1, libsvm
-from torch_neuron import Neuron, export_onnx, load, save, train_table
+from torch_neuron import Network, Neuron, export_onnx, load, save, train_table
 from torch_neuron.activations import ACTIVATIONS
 
 
@@ -22,12 +24,23 @@ def run_onnx(feeds):
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize(
     "options",
-    [{}, {"target": "course"}, {"target": "hours"}, {"rule": "perceptron"}, {"rule": "adaline"}],
+    [
+        {},
+        {"target": "course"},
+        {"target": "course", "activation": "sigmoid"},
+        {"target": "course", "rule": "perceptron"},
+        {"target": "hours"},
+        {"rule": "perceptron"},
+        {"rule": "adaline"},
+        {"hidden": 5},
+        {"hidden": (5, 4), "hidden_activation": "tanh", "target": "course"},
+        {"hidden": (5, 4), "hidden_activation": "sigmoid", "target": "hours"},
+    ],
 )
 def test_onnx_predicts_from_raw_values_as_the_model_does(options, dtype):
     frame = pd.read_csv(STUDENTS, parse_dates=["enrolled"])
     frame.loc[::9, "course"] = None
-    model = train_table(frame, epochs=5, **options)
+    model = train_table(frame, epochs=5, holdout=0, **options)
     frame.loc[1, "course"] = "unseen"
     expected = model.predict(frame)
     frame["enrolled"] = (frame["enrolled"] - pd.Timestamp(0)).dt.days
@@ -44,8 +57,9 @@ def test_onnx_predicts_from_raw_values_as_the_model_does(options, dtype):
         assert shares[0] == pytest.approx(expected.probabilities, abs=close)
 
 
-def test_the_export_command_serves_libsvm_models(cli):
-    cli("train", libsvm(4), "--out", "m")
+@pytest.mark.parametrize("hidden", [(), ("--hidden", 6)])
+def test_the_export_command_serves_libsvm_models(cli, hidden):
+    cli("train", libsvm(4), *hidden, "--holdout", 0, "--out", "m")
     assert "'x1', 'x2', 'x3', 'x4', 'x9'" in cli("export", "m", "m.onnx").out
     Path("new.svm").write_text("1:1 9:2\n3:3\n")
     _, shares = run_onnx({"inputs": np.array([[1, 0, 0, 0, 2], [0, 0, 3, 0, 0]], np.float32)})
@@ -62,6 +76,48 @@ def test_onnx_serves_a_bare_neuron_ties_included(activation, fires):
     export_onnx(neuron, "m.onnx")
     x = np.array([[1, 1], [0, 1], [3, 2]], np.float32)
     assert run_onnx({"inputs": x})[0] == pytest.approx(neuron(x).numpy(force=True), abs=1e-6)
+
+
+def test_onnx_serves_a_network_of_sparse_inputs():
+    model = train_table(data := libsvm(100), hidden=6, epochs=3, holdout=0)
+    names = export_onnx(model, "m.onnx", "float64")["inputs"]
+    x = load_svmlight_file(data, zero_based=True)[0].toarray()
+    labels, shares = run_onnx({"inputs": x[:, [int(name[1:]) for name in names]]})
+    assert model.encoding.sparse
+    assert labels.tolist() == [str(label) for label in model.predict(data).values]
+    assert shares == pytest.approx(model.predict(data).probabilities)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("last", ["step", "sign", "argmax"])
+@pytest.mark.parametrize("hidden", ["step", "relu", "identity"])
+def test_onnx_decides_ties_in_every_layer_as_on_paper(hidden, last, dtype):
+    rng = np.random.default_rng(0)
+    x = rng.integers(-1, 2, (500, 3))
+    w1, b1, w2, b2 = (rng.integers(-3, 4, shape) for shape in [(4, 3), 4, (3, 4), 3])
+    # In tenths and hundredths, the arithmetic is exact.
+    z = x @ w1.T + b1
+    y = {"step": 10 * (z > 0), "relu": z.clip(0), "identity": z}[hidden]
+    z = y @ w2.T + 10 * b2
+    expected = {"step": z > 0, "sign": 2 * (z > 0) - 1, "argmax": np.eye(3)[z.argmax(1)]}[last]
+    if hidden == "identity":  # It has no ties of its own, so it passes its rounding on.
+        keep = (y != 0).all(1)
+        x, z, expected = x[keep], z[keep], expected[keep]
+    assert (z == 0).any()
+
+    first = Neuron.from_weights(w1 / 10, b1 / 10, hidden)
+    export_onnx(Sequential(first, Neuron.from_weights(w2 / 10, b2 / 10, last)), "m.onnx", dtype)
+    assert np.array_equal(run_onnx({"inputs": x.astype(dtype)})[0], expected)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_onnx_serves_a_bare_softmax_and_the_first_of_a_tie_wins_an_argmax(dtype):
+    x = np.array([[1, 1], [2, 0]], dtype)
+    export_onnx(Neuron.from_weights([[0.3, 0], [0.1, 0.2]], None, "argmax"), "m.onnx", dtype)
+    assert run_onnx({"inputs": x})[0].tolist() == [[1, 0], [1, 0]]
+    network = Network(2, 3, 4, activation="softmax", gain=2, seed=0)
+    export_onnx(network, "m.onnx", dtype)
+    assert run_onnx({"inputs": x})[0] == pytest.approx(network(x).numpy(force=True), abs=1e-6)
 
 
 STEPS = np.arange(300.0) * 7 % 300

@@ -11,7 +11,7 @@ import torch
 from tests.common import AND, GATE
 from tests.storage import fuzz
 from tests.storage.common import RENTS, STUDENTS, VERSION_1, libsvm, put_together, same, take_apart
-from torch_neuron import DivergenceError, Neuron, fit, load, load_run, save, train_table
+from torch_neuron import DivergenceError, Network, Neuron, fit, load, load_run, save, train_table
 
 OLD = VERSION_1 / "students.safetensors"
 
@@ -38,6 +38,28 @@ def test_a_bare_neuron_comes_back_whole(dtype):
     assert not loaded.bias.requires_grad
     with pytest.raises(ValueError, match="holds no run"):
         load_run("m")
+
+
+@pytest.mark.parametrize("more", [[], [Neuron(4, 2, "softmax", bias=False, gain=2, seed=0)]])
+def test_a_sequential_comes_back_as_a_network_with_the_same_layers(more):
+    stack = torch.nn.Sequential(Neuron(3, 4, "step", threshold=0.1, seed=0), *more)
+    stack[0].requires_grad_(False)
+    save(stack, "m")
+    loaded = load("m")
+    assert isinstance(loaded, Network) and same(loaded, stack)
+    assert list(map(repr, loaded)) == list(map(repr, stack))
+    assert [p.requires_grad for p in loaded.parameters()] == [False, False] + [True] * len(more)
+    with pytest.raises(ValueError, match="not Linear"):
+        save(torch.nn.Sequential(torch.nn.Linear(2, 2)), "m")
+
+
+def test_a_network_resumes_from_its_file_with_its_schedule_and_patience():
+    whole, half = Network(2, 3, 1, seed=1).double(), Network(2, 3, 1, seed=1).double()
+    settings = {"momentum": 0.8, "schedule": "inverse", "patience": 20, "validation": (GATE, AND)}
+    fit(whole, GATE, AND, epochs=10, **settings)
+    save(half, "m", fit(half, GATE, AND, epochs=4, **settings))
+    fit(loaded := load("m"), GATE, AND, resume=load_run("m"), epochs=6, validation=(GATE, AND))
+    assert same(loaded, whole)
 
 
 def test_a_bare_neuron_resumes_from_its_file():

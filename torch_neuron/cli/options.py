@@ -47,9 +47,12 @@ COLUMNS: Flags = {
 }
 WEIGHTS: Flags = {
     "sample_weight": _flag(str, "The column that says how much each row counts.", "COL"),
+    "class_weight": _flag(str, "How much each class counts.", "balanced|LABEL=X,LABEL=X"),
 }
 NEURON: Flags = {
-    "activation": _flag(str, "step, sign, sigmoid, tanh, relu or identity.", "NAME"),
+    "hidden": _flag(str, "The sizes of the hidden layers, as in 32,16. Default: none.", "N,N"),
+    "hidden_activation": _flag(str, "relu (default), tanh, sigmoid or identity.", "NAME"),
+    "activation": _flag(str, "step, sign, sigmoid, tanh, relu, identity, softmax, argmax.", "NAME"),
     "bias": _flag(bool, "Whether the neuron has a bias (default: yes).", None, "--bias/--no-bias"),
     "threshold": _flag(float, "z = net - threshold.", "X"),
     "fire_at_threshold": _flag(bool, "A step or sign fires at z = 0.", None, "--fire-at-threshold"),
@@ -59,7 +62,13 @@ NEURON: Flags = {
 }
 SETTINGS: Flags = {
     "rule": _flag(str, "perceptron, margin, delta, adaline, logistic or hebb.", "NAME"),
-    "method": _choice("method", "The hand-written update (default), or backward() and SGD."),
+    "method": _choice("method", "Where the gradient comes from: by hand (default), or backward()."),
+    "optimizer": _flag(
+        str,
+        "Default: L-BFGS for one logistic or linear layer, unless a flag such as --lr or --epochs "
+        "asks for SGD.",
+        "auto|sgd|lbfgs",
+    ),
     "lr": _flag(float, "The learning rate. Default: from the size of the inputs.", "X"),
     "momentum": _flag(float, "The share of the previous change that is added.", "X"),
     "epochs": _flag(int, "Passes over the rows. Default: fewer for more rows.", "N"),
@@ -80,12 +89,47 @@ SETTINGS: Flags = {
 TRAINING = COLUMNS | WEIGHTS | READING | NEURON | SETTINGS
 
 
-def _value(name: str, value: Any) -> Any:
-    if name != "batch_size":
-        return value
-    if value != "all" and not value.isdecimal():
-        raise ValueError(f"--batch-size must be a whole number or 'all', not {value!r}")
-    return None if value == "all" else int(value)
+def _batch_size(text: str) -> int | None:
+    if text != "all" and not text.isdecimal():
+        raise ValueError(f"--batch-size must be a whole number or 'all', not {text!r}")
+    return None if text == "all" else int(text)
+
+
+def _hidden(text: str) -> tuple[int, ...]:
+    sizes = [size.strip() for size in text.split(",")]
+    if not all(size.isdecimal() for size in sizes):
+        raise ValueError(f"--hidden takes whole numbers with commas between them, not {text!r}")
+    return tuple(int(size) for size in sizes)
+
+
+def _class_weight(text: str) -> str | dict[str, float]:
+    if text == "balanced":
+        return text
+    try:
+        pairs = [pair.rsplit("=", 1) for pair in text.split(",")]
+        return {label.strip(): float(weight) for label, weight in pairs}
+    except ValueError:
+        raise ValueError(
+            f"--class-weight takes 'balanced', or labels and weights as in no=1,yes=5, not {text!r}"
+        ) from None
+
+
+# The flags whose text is not yet the value that Python takes.
+PARSERS: dict[str, Callable[[str], Any]] = {
+    "batch_size": _batch_size,
+    "hidden": _hidden,
+    "class_weight": _class_weight,
+}
+
+
+def _typed(values: dict[str, Any], names: Collection[str]) -> dict[str, Any]:
+    """Take the flags with these names out of `values`, and return those that the user typed."""
+    typed = {}
+    for name in names:
+        value = values.pop(name)
+        if value not in (None, []):
+            typed[name] = PARSERS[name](value) if name in PARSERS else value
+    return typed
 
 
 def with_flags(*, without: Collection[str] = (), **groups: Flags) -> Callable[[Command], Command]:
@@ -94,26 +138,25 @@ def with_flags(*, without: Collection[str] = (), **groups: Flags) -> Callable[[C
     @with_flags(options=READING | COLUMNS)
     def command(data: Path, options: dict[str, Any]) -> None: ...
     """
+    kept = {}
+    for group, flags in groups.items():
+        kept[group] = {name: flag for name, flag in flags.items() if name not in without}
 
     def decorate(command: Command) -> Command:
-        kept = {g: [name for name in flags if name not in without] for g, flags in groups.items()}
-
         @functools.wraps(command)
-        def flat(**values: Any) -> None:
-            for group, names in kept.items():
-                typed = {name: values.pop(name) for name in names}
-                values[group] = {n: _value(n, v) for n, v in typed.items() if v not in (None, [])}
-            command(**values)
+        def with_each_flag(**values: Any) -> None:
+            grouped = {group: _typed(values, flags) for group, flags in kept.items()}
+            command(**values, **grouped)
 
+        # Typer reads the signature, so there each group makes way for its flags.
+        own = inspect.signature(command).parameters.values()
+        parameters = [parameter for parameter in own if parameter.name not in groups]
         keyword = inspect.Parameter.KEYWORD_ONLY
-        own = [p for p in inspect.signature(command).parameters.values() if p.name not in groups]
-        own += [
-            inspect.Parameter(name, keyword, default=None, annotation=groups[group][name])
-            for group, names in kept.items()
-            for name in names
-        ]
-        flat.__signature__ = inspect.Signature(own)  # type: ignore[attr-defined]
-        flat.__annotations__ = {p.name: p.annotation for p in own}
-        return flat
+        for flags in kept.values():
+            for name, flag in flags.items():
+                parameters.append(inspect.Parameter(name, keyword, default=None, annotation=flag))
+        with_each_flag.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        with_each_flag.__annotations__ = {p.name: p.annotation for p in parameters}
+        return with_each_flag
 
     return decorate

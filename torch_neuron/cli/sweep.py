@@ -37,7 +37,10 @@ def sweep(
     axes: dict[str, list[str]],
     options: dict[str, Any],
     fresh_weights: Annotated[
-        bool, typer.Option("--fresh-weights", help="Random starting weights for each seed.")
+        bool,
+        typer.Option(
+            "--fresh-weights", help="Random starting weights for each seed, as a network has."
+        ),
     ] = False,
     holdout: Annotated[float | None, option("SHARE", "The rows to rank on. Default: 0.2.")] = None,
     validation: Annotated[Path | None, option("DATA", "Rank on these rows instead.")] = None,
@@ -61,15 +64,17 @@ def sweep(
 
     from torch_neuron.tables.dataset import load_dataset
     from torch_neuron.tables.options import OPTIONS, take
+    from torch_neuron.tables.requests import check_options
     from torch_neuron.tables.sweep import sweep_table
     from torch_neuron.training.ranks import join
 
+    options = check_options(options)
     dataset = load_dataset(data, **take(options, OPTIONS))
     result, notes = sweep_table(
         dataset,
         holdout=holdout,
         validation=validation,
-        fresh_weights=fresh_weights,
+        fresh_weights=fresh_weights or None,
         log_dir=log_dir,
         log_best=log_best,
         **options,
@@ -81,7 +86,9 @@ def sweep(
     # The model is saved before anything is printed, and the ranking is printed even if that fails.
     try:
         if out:
-            train_and_save(dataset, out, holdout=0, **(options | _best_settings(result)))
+            train_and_save(
+                dataset, out, holdout=0, **(options | _best_settings(result, validation))
+            )
     finally:
         tell(*notes)
         if as_csv:
@@ -98,12 +105,19 @@ def sweep(
         _draw(result, plot)
 
 
-def _best_settings(result: "Sweep") -> dict[str, Any]:
-    settings = {name: result.best_trial[name] for name in GRID}
-    # The defaults of these two depend on the number of rows, which is about to grow.
-    settings["keep"] = result.settings.keep
-    settings["batch_size"] = result.settings.batch_size
-    return settings
+def _best_settings(result: "Sweep", validation: Path | None) -> dict[str, Any]:
+    """The options of `train_table` that repeat the best trial."""
+    best, shared = result.best_trial, result.settings
+    options = {name: best[name] for name in GRID}
+    # The defaults of these depend on the number of rows, which is about to grow.
+    for name in ("optimizer", "keep", "batch_size", "schedule"):
+        options[name] = getattr(shared, name)
+    if shared.patience is not None and validation is not None:
+        options["validation"] = validation
+    elif shared.patience is not None:
+        # The rows that the trial watched are now among those to train on.
+        options |= {"patience": None, "epochs": best["epochs"]}
+    return options
 
 
 def _draw(result: "Sweep", path: Path) -> None:

@@ -34,7 +34,10 @@ def train(
     resume: Annotated[Path | None, option("MODEL", "Continue this model's training.")] = None,
     validation: Annotated[Path | None, option("DATA", "Score these rows after each epoch.")] = None,
     holdout: Annotated[
-        float | None, option("SHARE", "The rows to test on. Default: 0.2, or 0 under 40 rows.")
+        float | None, option("SHARE", "Test on this share. Default: 0.2, for over 2,000 rows.")
+    ] = None,
+    folds: Annotated[
+        int | None, option("K", "Test by cross-validation. Default: 5, for 40 to 2,000 rows.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -48,6 +51,7 @@ def train(
         data,
         out,
         holdout=holdout,
+        folds=folds,
         validation=validation,
         resume=earlier,
         log_dir=log_dir,
@@ -105,12 +109,22 @@ def evaluate(model: Model, data: Data, reading: dict[str, Any], as_json: AsJson 
 
 
 @with_flags(reading=READING)
-def predict(model: Model, data: Data, reading: dict[str, Any]) -> None:
+def predict(
+    model: Model,
+    data: Data,
+    reading: dict[str, Any],
+    copy: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--with", metavar="COL,COL", help="Copy these columns beside the predictions."
+        ),
+    ] = None,
+) -> None:
     """Write a CSV row with a prediction for each row of DATA."""
     from torch_neuron.storage.store import load_table_model
     from torch_neuron.tables.text import printable
 
-    result = load_table_model(model).predict(data, **reading)
+    result = load_table_model(model).predict(data, copy=copy or (), **reading)
     tell(*result.notes)
     for text in result.csv():
         if sys.stdout.isatty():  # A label must not act as a command to the terminal.

@@ -79,6 +79,7 @@ class Table:
     training: Evaluation | None
     held_out: Evaluation | None
     needs_float64: bool | None
+    class_weight: str | dict[str, float] | None = None
 
     def __post_init__(self) -> None:
         _check_target(self.target)

@@ -100,6 +100,7 @@ def _pack_table(model: TableModel) -> tuple[Table, Tensors]:
         training=model.training,
         held_out=model.held_out,
         needs_float64=model.needs_float64,
+        class_weight=model.class_weight,
     )
     return table, tensors
 
@@ -158,4 +159,5 @@ def _unpack_table(table: Table, neuron: Model, run: Run, tensors: Tensors) -> Ta
         training=table.training,
         held_out=table.held_out,
         needs_float64=table.needs_float64,
+        class_weight=table.class_weight,
     )

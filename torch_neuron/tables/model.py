@@ -19,6 +19,7 @@ class TableModel(Predictor):
     held_out: Evaluation | None = None  # Of models trained alike, on rows that they never saw.
     notes: Sequence[str] = ()
     sources: Sequence[Path] = ()  # The data files, which `save` will not overwrite.
+    class_weight: str | dict[str, float] | None = None  # It holds when training is resumed too.
     needs_float64: bool | None = None  # For an export to predict alike. None if it is not known.
 
     def report(self) -> str:
@@ -28,7 +29,7 @@ class TableModel(Predictor):
     def to_dict(self) -> dict[str, object]:
         """The report as JSON values."""
         values = report.as_json(self, self.run, self.training, self.held_out)
-        return values | {"notes": list(self.notes)}
+        return values | {"class_weight": self.class_weight, "notes": list(self.notes)}
 
     def __str__(self) -> str:
         return "\n".join([*self.notes, self.report()])

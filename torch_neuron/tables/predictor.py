@@ -58,9 +58,9 @@ class Predictions:
         predicted = pl.Series(self.values.tolist() if self.values.dtype == object else self.values)
         if self.labels:
             predicted = _as_safe_text(predicted)
-        first_columns = [*map(_as_safe_text, self.copied.values()), predicted]
+        copied = [c if c.dtype.is_numeric() else _as_safe_text(c) for c in self.copied.values()]
         for rows in prediction.blocks(self._model, self._inputs):
-            columns = [column[rows] for column in first_columns]
+            columns = [column[rows] for column in [*copied, predicted]]
             if self._has_probabilities:
                 columns += map(pl.Series, self._probabilities_of(rows).T)
             numbered = {str(j): column for j, column in enumerate(columns)}

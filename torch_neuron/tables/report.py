@@ -5,7 +5,7 @@ from itertools import groupby
 from typing import Any
 
 from torch_neuron.settings import Settings
-from torch_neuron.tables.advice import ending
+from torch_neuron.tables.advice import advice, verdict
 from torch_neuron.tables.columns import Column
 from torch_neuron.tables.equation import equations
 from torch_neuron.tables.evaluation import Evaluation
@@ -27,11 +27,9 @@ def as_text(
     how = f"{run.settings.method}, on {run.backend}, in {model.dtype}"
     lines += ["", f"{_shape(model)}, {counted(run.epochs, 'epoch')} ({how})"]
     lines.append(f"  {_settings(run.settings)}")
-    if sentences := ending(model, run):
-        verdict, *advice = sentences
-        lines.append(f"  {verdict}")
-        if advice:
-            lines.append(f"  {' '.join(advice)}")
+    for sentences in (verdict(run), advice(model, run)):
+        if sentences:
+            lines.append(f"  {sentences}")
 
     if training is not None:
         lines += ["", f"Trained on: {training if held_out is None else training.summary}"]
@@ -71,7 +69,7 @@ def as_json(
         "settings": asdict(run.settings),
         "epochs": run.epochs,
         "stop": run.stop,
-        "advice": " ".join(ending(model, run)[1:]) or None,
+        "advice": advice(model, run) or None,
         "backend": run.backend,
         "log_dir": str(run.log_dir) if run.log_dir else None,
     }
@@ -88,18 +86,25 @@ def _shape(model: Predictor) -> str:
 
 
 def _settings(settings: Settings) -> str:
-    batches = f"batches of {settings.batch_size}"
-    if settings.batch_size is None:
-        batches = "all rows at once"
-    elif settings.batch_size == 1:
-        batches = "a row at a time"
-    parts = [f"{settings.rule} rule", batches, f"lr {settings.lr:g}"]
+    parts = [f"{settings.rule} rule"]
+    if settings.optimizer == "lbfgs":
+        parts.append("L-BFGS")
+    else:
+        parts += [_batches(settings.batch_size), f"lr {settings.lr:g}"]
     if settings.schedule != "constant":
         parts.append(f"{settings.schedule} schedule")
     for name in ("momentum", "weight_decay", "margin"):
         if value := getattr(settings, name):
             parts.append(f"{name.replace('_', ' ')} {value:.2g}")
-    return ", ".join([*parts, f"{settings.keep} weights"])
+    if settings.optimizer == "sgd" or settings.keep != "last":
+        parts.append(f"{settings.keep} weights")
+    return ", ".join(parts)
+
+
+def _batches(size: int | None) -> str:
+    if size is None:
+        return "all rows at once"
+    return "a row at a time" if size == 1 else f"batches of {size}"
 
 
 def _columns(model: Predictor) -> str:

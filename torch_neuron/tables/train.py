@@ -1,16 +1,15 @@
 """`train_table`: from a file to a model, with figures from rows that training did not see."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from torch_neuron import checks
 from torch_neuron.settings import NAMES
-from torch_neuron.tables import defaults
+from torch_neuron.tables import advice, defaults, held_out
 from torch_neuron.tables.dataset import Dataset, Encoded, load_dataset
 from torch_neuron.tables.defaults import Recipe
 from torch_neuron.tables.evaluation import Evaluation
@@ -19,10 +18,10 @@ from torch_neuron.tables.options import OPTIONS, READING, take
 from torch_neuron.tables.precision import float32_changes
 from torch_neuron.tables.predictor import Predictor
 from torch_neuron.tables.read import files_of
-from torch_neuron.tables.table import find
+from torch_neuron.tables.requests import check_options, check_same_model
 from torch_neuron.tensors import as_device
 from torch_neuron.training.fit import fit
-from torch_neuron.training.run import Interrupted, Run
+from torch_neuron.training.run import DivergenceError, Interrupted, Run
 
 
 class TableInterrupted(Interrupted):
@@ -33,11 +32,24 @@ class TableInterrupted(Interrupted):
         self.model = model
 
 
+class TableDiverged(DivergenceError):
+    """Divergence during `train_table`, with its advice in the terms of the command line."""
+
+    def __init__(self, run: Run, advice: str = "") -> None:
+        super().__init__(run)
+        self.advice = advice
+
+    def __str__(self) -> str:
+        epoch = self.run.epochs + 1
+        return f"Diverged in epoch {epoch:,}: the weights grow without bound. {self.advice}"
+
+
 def train_table(
     data: Any,
     target: str | int | None = None,
     *,
     holdout: float | None = None,
+    folds: int | None = None,
     validation: Any = None,
     resume: TableModel | None = None,
     log_dir: str | PathLike[str] | None = None,
@@ -46,51 +58,39 @@ def train_table(
 ) -> TableModel:
     """Train on all rows of a file, data in memory or a `load_dataset`, to predict `target`.
 
-    `target` is a column's name or its number from 1, by default the last. A second neuron is
-    trained without a share `holdout` of the rows and scored on them: 0.2, or 0 under 40 rows.
+    `target` is a column's name or its number from 1, by default the last. Further models are
+    trained alike and scored on rows that they did not see: on each of `folds` folds, or on a share
+    `holdout`. By default 40 to 2,000 rows get 5 folds, and more rows a share of 0.2.
+
     `validation` is another table, scored after each epoch. `resume` continues a model for `epochs`
     more; by default for those that an interruption left, or else for as many again.
 
     `options` are the flags of `torch-neuron train`: the file's layout, the columns' roles, the
-    options of `Neuron` and the settings of `fit`.
+    form of the neuron or network, and the settings of `fit`.
 
     >>> gate = {"a": [0, 0, 1, 1], "b": [0, 1, 0, 1], "and": ["off", "off", "off", "on"]}
     >>> train_table(gate).predict({"b": [1, 0], "a": [1, 1]}).values.tolist()
     ['on', 'off']
     """
-    for name in options:
-        checks.choice("option", name, (*OPTIONS, *defaults.NEURON_OPTIONS, "dtype", *NAMES))
-    if holdout is not None:
-        checks.number("holdout", holdout, least=0, below=1)
+    options = check_options(options)
+    held_out.check_choice(holdout, folds)
     if resume is not None:
         if isinstance(data, Dataset):
             raise ValueError("a resumed model reads the table its own way; give the table itself")
-        if holdout:
+        if holdout or folds:
             raise ValueError("a resumed model has learned from all rows, so none can be held out")
-        job = _Job(files_of(data), validation, take(options, READING), log_dir, progress)
-        return _resume(job, data, resume, target, options)
+        trainer = _Trainer(files_of(data), validation, take(options, READING), log_dir, progress)
+        return _resumed(trainer, data, resume, target, options)
 
     dataset = load_dataset(data, target, **take(options, OPTIONS))
-    job = _Job(dataset.files, validation, asdict(dataset.reading), log_dir, progress)
-    dtype = defaults.precision(dataset, options.pop("dtype", None))
-    with ThreadPoolExecutor(1) as helper:
-        split = helper.submit(dataset.split, holdout, options.get("seed", 0), dtype)
-        # All rows train first, so that whenever Ctrl-C comes, there is a model worth keeping.
-        rows = dataset.encode(dtype)
-        recipe = defaults.recipe(rows, **options)
-        model = _train(job, rows, recipe, dataset.reading.missing, list(dataset.table.notes))
-        try:
-            return replace(model, held_out=_held_out(job, split.result(), model.missing, options))
-        except KeyboardInterrupt:
-            raise TableInterrupted(model) from None
-        except (ValueError, ArithmeticError, MemoryError) as error:
-            # The model is finished, and a failure of its test must not cost it.
-            cause = str(error) or "there was not enough memory"
-            note = f"There are no held-out figures, as training without those rows failed: {cause}"
-            return replace(model, notes=[*model.notes, note])
+    trainer = _Trainer(dataset.files, validation, asdict(dataset.reading), log_dir, progress)
+    return _new(trainer, dataset, holdout, held_out.count_folds(dataset, holdout, folds), options)
 
 
-class _Job(NamedTuple):
+@dataclass
+class _Trainer:
+    """What all the training runs of one call share."""
+
     files: list[Path]
     validation: Any
     reading: dict[str, Any]
@@ -98,82 +98,155 @@ class _Job(NamedTuple):
     progress: bool
 
     def fit(
-        self, reader: Predictor, rows: Encoded, recipe: Recipe, resume: Run | None, notes: list[str]
+        self, model: Predictor, rows: Encoded, recipe: Recipe, notes: list[str], **more: Any
     ) -> Run:
-        neuron, targets, settings, sample_weight = recipe
         validation = None
         if self.validation is not None:
-            other, more = reader.encode(self.validation, **self.reading)
-            validation = other.inputs, defaults.targets_for(neuron, other)
-            notes += more
-        return fit(
-            neuron,
-            rows.inputs,
-            targets,
-            validation=validation,
-            sample_weight=sample_weight,
-            log_dir=self.log_dir,
-            resume=resume,
-            progress=self.progress,
-            **asdict(settings),
-        )
+            # The table is read for the first model and kept for the others.
+            self.validation = model.read(self.validation, **self.reading)
+            other, other_notes = model.encode(self.validation)
+            validation = other.inputs, defaults.targets_for(recipe.neuron, other)
+            notes += other_notes
+        try:
+            return fit(
+                recipe.neuron,
+                rows.inputs,
+                recipe.targets,
+                validation=validation,
+                sample_weight=recipe.sample_weight,
+                progress=self.progress,
+                **more,
+                **asdict(recipe.settings),
+            )
+        except DivergenceError as error:
+            raise TableDiverged(
+                error.run, advice.after_divergence(model, rows, error.run)
+            ) from None
+
+    def train(
+        self,
+        model: Predictor,
+        rows: Encoded,
+        recipe: Recipe,
+        class_weight: Any,
+        notes: list[str],
+        resume: Run | None = None,
+    ) -> TableModel:
+        """Train the model that is to be kept, and score it on its own rows."""
+        sources = self.files + files_of(self.validation)
+
+        def trained(run: Run) -> TableModel:
+            parts = model.encoding, model.target, model.missing, model.neuron
+            by_label = _by_label(class_weight, rows)
+            return TableModel(*parts, run, notes=notes, sources=sources, class_weight=by_label)
+
+        try:
+            result = trained(
+                self.fit(model, rows, recipe, notes, log_dir=self.log_dir, resume=resume)
+            )
+        except Interrupted as stop:
+            if stop.run.epochs == (resume.epochs if resume else 0):
+                # Nothing was learned, so there is no model that should take a good one's place.
+                raise KeyboardInterrupt from None
+            raise TableInterrupted(trained(stop.run)) from None
+        try:
+            figures = Evaluation.of(result.outcomes(rows), rows.target.labels)
+            return replace(result, training=figures, needs_float64=float32_changes(result, rows))
+        except KeyboardInterrupt:
+            raise TableInterrupted(result) from None
 
 
-def _train(
-    job: _Job,
-    rows: Encoded,
-    recipe: Recipe,
-    missing: Sequence[str],
-    notes: list[str],
-    resume: Run | None = None,
-) -> TableModel:
-    parts = rows.encoding, rows.target, missing, recipe.neuron
-    earlier_epochs = resume.epochs if resume else 0
-    paths = job.files + files_of(job.validation)
-    try:
-        run = job.fit(Predictor(*parts), rows, recipe, resume, notes)
-    except Interrupted as stop:
-        if stop.run.epochs == earlier_epochs:
-            # Nothing was learned, so there is no model that should take a good one's place.
-            raise KeyboardInterrupt from None
-        model = TableModel(*parts, stop.run, notes=notes, sources=paths)
-        raise TableInterrupted(model) from None
-    model = TableModel(*parts, run, notes=notes, sources=paths)
-    try:
-        figures = Evaluation.of(model.outcomes(rows), rows.target.labels)
-        return replace(model, training=figures, needs_float64=float32_changes(model, rows))
-    except KeyboardInterrupt:
-        raise TableInterrupted(model) from None
-
-
-def _held_out(
-    job: _Job,
-    split: tuple[Encoded, Encoded] | None,
-    missing: Sequence[str],
+def _new(
+    trainer: _Trainer,
+    dataset: Dataset,
+    holdout: float | None,
+    folds: int | None,
     options: dict[str, Any],
-) -> Evaluation | None:
-    if split is None:
-        return None
-    training, test = split
-    recipe = defaults.recipe(training, **options)
-    trial = Predictor(training.encoding, training.target, missing, recipe.neuron)
-    job._replace(log_dir=None).fit(trial, training, recipe, None, [])
-    return Evaluation.of(trial.outcomes(test), test.target.labels)
-
-
-def _resume(
-    job: _Job, data: Any, model: TableModel, target: str | int | None, options: dict[str, Any]
 ) -> TableModel:
+    dtype = defaults.precision(dataset, options.pop("dtype", None))
+    rows = dataset.encode(dtype)
+    recipe = defaults.recipe(rows, **options)
+    untrained = Predictor(rows.encoding, rows.target, dataset.reading.missing, recipe.neuron)
+    notes = list(dataset.table.notes)
+
+    with ThreadPoolExecutor(1) as thread:  # It encodes a split while the first model trains.
+        splits = thread.submit(
+            held_out.splits, dataset, holdout, folds, recipe.settings.seed, dtype
+        )
+        # All rows train first, so that whenever Ctrl-C comes, there is a model worth keeping.
+        model = trainer.train(untrained, rows, recipe, options.get("class_weight"), notes)
+        try:
+            return _tested(trainer, model, splits.result(), options)
+        except KeyboardInterrupt:
+            raise TableInterrupted(model) from None
+        except (ValueError, ArithmeticError, LookupError, MemoryError) as error:
+            # The model is finished, and a failure of its test must not cost it.
+            cause = str(error) or "there was not enough memory"
+            note = f"There are no held-out figures, as training without those rows failed: {cause}"
+            return replace(model, notes=[*model.notes, note])
+
+
+def _tested(
+    trainer: _Trainer, model: TableModel, splits: Iterable[held_out.Split], options: dict[str, Any]
+) -> TableModel:
+    """The model with the figures of others that are trained like it, each without some rows."""
+    settings = model.run.settings
+    if settings.keep != "best" and settings.patience is None:
+        trainer = replace(trainer, validation=None)  # It would not change their weights.
+
+    parts, stops = [], []
+    for training, test in splits:
+        recipe = defaults.recipe(training, **options)._replace(settings=settings)
+        if "weight_decay" not in options:
+            # The default is a penalty on the summed loss, so per row it is larger for fewer rows.
+            all_rows = len(training.targets) + len(test.targets)
+            decay = settings.weight_decay * all_rows / len(training.targets)
+            recipe = recipe._replace(settings=replace(settings, weight_decay=decay))
+        other = Predictor(training.encoding, training.target, model.missing, recipe.neuron)
+        run = trainer.fit(other, training, recipe, [])
+        stops.append(advice.is_short_of_minimum(run))
+        parts.append(other.outcomes(test))
+
+    if not parts:
+        return model
+    labels, notes = model.target.labels, list(model.notes)
+    if any(stops) and not advice.is_short_of_minimum(model.run):
+        notes.append(
+            f"{sum(stops)} of {len(stops)} held-out model(s) stopped short of the minimum."
+        )
+    figures = Evaluation.of_folds(parts, labels) if parts[1:] else Evaluation.of(parts[0], labels)
+    return replace(model, held_out=figures, notes=notes)
+
+
+def _resumed(
+    trainer: _Trainer,
+    data: Any,
+    model: TableModel,
+    target: str | int | None,
+    options: dict[str, Any],
+) -> TableModel:
+    device = as_device(options.pop("device", None))
+    class_weight = options.pop("class_weight", model.class_weight)
+    given = take(options, NAMES)
+    check_same_model(model, target, options)
+
     run, neuron = model.run, deepcopy(model.neuron)
-    neuron.to(as_device(options.pop("device", None)) or model.layers[0].weight.device)
-    names = [column.name for column in model.encoding.columns]
-    if target is not None and find(names, target) != names.index(model.target.name):
-        raise ValueError(f"the resumed model predicts {model.target.name!r}, not {target!r}")
-    for name in [name for name in options if name not in NAMES]:
-        if str(options.pop(name)).removeprefix("torch.") != str(run.layers[-1].get(name)):
-            raise ValueError(f"a resumed model keeps its own columns and neuron; leave out {name}")
-    left = run.planned - run.epochs if run.stop == "interrupted" else run.settings.epochs
-    settings = run.settings.changed(**{"epochs": left} | options)
-    rows, notes = model.encode(data, weighted=True, **job.reading)
+    if device is not None:
+        neuron.to(device)
+    rows, notes = model.encode(data, weighted=True, **trainer.reading)
     notes.append("No rows are held out: a resumed model has already learned from them.")
-    return _train(job, rows, defaults.continued(neuron, rows, settings), model.missing, notes, run)
+    recipe = defaults.continued(neuron, rows, run.settings, class_weight=class_weight, **given)
+    same_optimizer = recipe.settings.optimizer == run.settings.optimizer
+    if run.stop == "interrupted" and same_optimizer and "epochs" not in given:
+        epochs_left = max(run.planned - run.epochs, 0)
+        recipe = recipe._replace(settings=replace(recipe.settings, epochs=epochs_left))
+    untrained = Predictor(model.encoding, model.target, model.missing, neuron)
+    return trainer.train(untrained, rows, recipe, class_weight, notes, run)
+
+
+def _by_label(class_weight: Any, rows: Encoded) -> str | dict[str, float] | None:
+    """Class weights as a model file holds them, under the text of each label."""
+    if not isinstance(class_weight, Mapping):
+        return None if class_weight is None else str(class_weight)
+    text_of = dict(zip(rows.target.classes.tolist(), rows.target.labels, strict=True))
+    return {text_of.get(key, str(key)): float(weight) for key, weight in class_weight.items()}
