@@ -18,7 +18,7 @@ from torch_neuron.network import Model, neurons_of, output_z
 from torch_neuron.neuron import Neuron
 from torch_neuron.tensors import is_sparse
 
-BLOCK = 1 << 19  # The most values that a layer holds at once, so that memory stays small.
+BLOCK = 1 << 17  # The values that a layer holds at once. So few stay in the cache.
 
 
 def for_predicting(model: Model) -> Model:
@@ -33,11 +33,17 @@ def for_predicting(model: Model) -> Model:
 
 
 def blocks(model: Model, inputs: Any) -> Iterator[slice]:
-    """Divide the rows of an array or a CSR matrix into blocks that suit the model's width."""
+    """Divide the rows of an array or a CSR matrix into blocks that suit the model's width.
+
+    Write each block's results into an array made beforehand. Small results that are kept between
+    the large temporary ones can stop the allocator from using that memory again.
+    """
     widths = [neuron.out_features for neuron in neurons_of(model)]
     if not is_sparse(inputs):
         widths.append(inputs.shape[1])
-    size = max(BLOCK // max(widths), 16)
+    # Every block reads all the weights, so a large model takes larger blocks.
+    weights = sum(parameter.numel() for parameter in model.parameters())
+    size = max(max(BLOCK, weights // 4) // max(widths), 64)
     for start in range(0, inputs.shape[0], size):
         yield slice(start, start + size)
 

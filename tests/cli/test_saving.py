@@ -9,9 +9,11 @@ from pathlib import Path
 
 import pytest
 import safetensors.torch
+import torch
 
 from tests.storage.common import STUDENTS, same
 from torch_neuron import load
+from torch_neuron.training import lbfgs
 from torch_neuron.training.loop import Training
 
 TRAIN = "train", STUDENTS, "--epochs", 3
@@ -21,7 +23,7 @@ SWEEP = "sweep", STUDENTS, "--epochs", 3, "--lr", "0.1,1", "--momentum", 0, "--s
 # Ctrl-C comes while all rows train, or while some are held out.
 @pytest.mark.parametrize("rows", [120, 96])
 def test_ctrl_c_saves_a_model_that_resumes_to_the_planned_end(cli, monkeypatch, rows):
-    cli("train", STUDENTS, "--out", "whole")
+    cli("train", STUDENTS, "--optimizer", "sgd", "--out", "whole")
     run = Training.run
 
     def interrupted(self, trials, state, *rest):
@@ -33,12 +35,30 @@ def test_ctrl_c_saves_a_model_that_resumes_to_the_planned_end(cli, monkeypatch, 
     with monkeypatch.context() as patch:
         patch.setattr(Training, "run", interrupted)
         patch.setattr(Training, "_most_epochs", lambda *_: 2)
-        result = cli("train", STUDENTS, "--out", "part")
+        result = cli("train", STUDENTS, "--optimizer", "sgd", "--out", "part")
     assert (result.status, result.out) == (130, "")
     if rows == 120:
         assert load("part").run.epochs <= 2
         cli("train", STUDENTS, "--resume", "part", "--out", "part")
     assert same(load("part").neuron, load("whole").neuron)
+
+
+def test_ctrl_c_under_lbfgs_saves_a_model_that_resumes_to_the_minimum(cli, monkeypatch):
+    command = "train", STUDENTS, "--holdout", 0
+    cli(*command, "--out", "whole")
+    add = lbfgs.Path.add
+
+    def interrupted(self, *points):
+        add(self, *points)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(lbfgs.Path, "add", interrupted)
+        assert cli(*command, "--out", "part").status == 130
+    assert (load("part").run.stop, load("part").run.epochs) == ("interrupted", 1)
+    cli(*command, "--resume", "part", "--out", "part")
+    assert load("part").run.stop == "converged"
+    assert torch.allclose(load("part").neuron.weight, load("whole").neuron.weight, atol=1e-4)
 
 
 @pytest.mark.parametrize("command", [TRAIN, SWEEP, (*TRAIN, "--resume", "m")])

@@ -50,7 +50,7 @@ def test_train_reports_logs_draws_and_saves(cli):
 @pytest.fixture
 def model(cli):
     data = "size,code,label\n" + "1.5,01,007\n2.5,1.0,007\n7.5,01,=1+1\n8.5,2,=1+1\n" * 3
-    assert cli("train", write("t.csv", data), "--categories", "code", "--out", "m").status == 0
+    assert cli("train", write(data), "--categories", "code", "--out", "m").status == 0
     return "m"
 
 
@@ -66,13 +66,13 @@ def model(cli):
 )
 def test_predict_reads_any_form_alike(cli, model, text):
     expected = cli("predict", model, "t.csv").out.splitlines()
-    header, row = cli("predict", model, write("new.csv", text)).out.splitlines()
+    header, row = cli("predict", model, write(text, "new.csv")).out.splitlines()
     assert (header, row[:4]) == (expected[0], "007,")
     assert float(row.split(",")[1]) == pytest.approx(float(expected[2].split(",")[1]), rel=1e-12)
 
 
 def test_predict_keeps_rows_says_what_it_met_and_defuses_formulas(cli, model):
-    result = cli("predict", model, write("new.csv", "size,code,more\n9,5,a\nNA,NA,NA\n1,2,b\n"))
+    result = cli("predict", model, write("size,code,more\n9,5,a\nNA,NA,NA\n1,2,b\n", "new.csv"))
     first, _, last = (row["prediction"] for row in rows_of(result.out))
     assert (first, last) == ("'=1+1", "007")
     for note in ("1 extra column: 'more'", "unseen category in 1 row", "Filled 1 missing cell"):
@@ -86,7 +86,7 @@ def test_a_command_ends_without_noise_whatever_it_loaded():
 
 
 def test_a_weight_column_counts_rows_in_train_resume_and_sweep(cli):
-    write("t.csv", "x,n,y\n" + "0,9,no\n0,1,yes\n1,1,no\n1,9,yes\n" * 100)
+    write("x,n,y\n" + "0,9,no\n0,1,yes\n1,1,no\n1,9,yes\n" * 100)
     flags = "t.csv", "--sample-weight", "n", "--epochs"
     assert "n  weight" in cli("train", *flags, 40, "--out", "whole").out
     cli("train", *flags, 15, "--out", "part")
@@ -96,13 +96,13 @@ def test_a_weight_column_counts_rows_in_train_resume_and_sweep(cli):
     for name in ("whole", "best"):
         shares = load(name).predict({"x": [0, 1]}).probabilities[:, 1]
         assert shares == pytest.approx([0.1, 0.9], abs=0.02)
-    lacking = write("new.csv", "x,y\n0,no\n1,yes\n")
+    lacking = write("x,y\n0,no\n1,yes\n", "new.csv")
     assert cli("evaluate", "part", lacking).status == 0
     assert "lacks the rows' weights" in cli("train", lacking, "--resume", "part").err
 
 
 def test_terminal_escapes_in_a_file_are_spelled_out(cli):
-    result = cli("train", write("t.csv", "x\x1b[2J,y\n1,a\x1b[31m\n2,b\n"), "--epochs", 2)
+    result = cli("train", write("x\x1b[2J,y\n1,a\x1b[31m\n2,b\n"), "--epochs", 2)
     assert "\x1b" not in result.out + result.err
     assert r"x\x1b[2J" in result.out
 
@@ -152,7 +152,7 @@ def test_terminal_escapes_in_a_file_are_spelled_out(cli):
     ],
 )
 def test_a_mistake_is_one_line_and_status_2(cli, model, arguments, text, message):
-    write("new.csv", text)
+    write(text, "new.csv")
     before = Path("t.csv").read_bytes(), Path("m").read_bytes()
     status, out, err = cli(*arguments.split())
     assert (status, out, err.count("\n")) == (2, "", 1)
@@ -240,7 +240,7 @@ def test_advice_is_flags_that_run_when_they_are_added(cli, flags):
 
 
 def test_predict_copies_columns_as_they_are_written(cli, model):
-    write("new.csv", 'id,size,"a,b",code\n007,2.50,=A1,1\n,9,"x,y",2\n')
+    write('id,size,"a,b",code\n007,2.50,=A1,1\n,9,"x,y",2\n', "new.csv")
     result = cli("predict", model, "new.csv", "--with", "id,2", "--with", "a,b")
     header, *rows = csv.reader(io.StringIO(result.out))
     assert header[:4] == ["id", "size", "a,b", "prediction"]

@@ -55,9 +55,9 @@ def test_the_equation_gives_the_probabilities():
 
 
 def test_a_headerless_model_reads_files_with_and_without_the_target():
-    model = train_table(write("t.csv", "a,1,x\nb,5,x\na,2,z\nb,6,z\n"), target=1)
+    model = train_table(write("a,1,x\nb,5,x\na,2,z\nb,6,z\n"), target=1)
     for text in ("5.5,z\n1,x\n", "b,5.5,z\na,1,x\n", "p,q\n5.5,z\n1,x\n"):
-        assert model.predict(write("new.csv", text)).values.tolist() == ["b", "a"]
+        assert model.predict(write(text, "new.csv")).values.tolist() == ["b", "a"]
 
 
 def test_rows_in_memory_are_matched_by_name_or_by_position():
@@ -113,8 +113,8 @@ def test_a_few_heavy_rows_keep_their_weight_a_row_at_a_time():
 
 
 def test_one_row_is_read_with_the_training_files_decimal_mark():
-    model = train_table(write("t.csv", "x;z;y\n1,234;1;1,234\n0,5;1;0,5\n3,25;2;3,25\n"))
+    model = train_table(write("x;z;y\n1,234;1;1,234\n0,5;1;0,5\n3,25;2;3,25\n"))
     for text in ("x;z\n1,234;1\n", "x,z\n1.234,1\n"):
-        assert model.predict(write("new.csv", text)).values == pytest.approx([1.234], abs=1e-4)
+        assert model.predict(write(text, "new.csv")).values == pytest.approx([1.234], abs=1e-4)
     with pytest.raises(ValueError, match="say which with --decimal"):
-        model.predict(write("new.csv", "x;z\n1.234;1\n"))
+        model.predict(write("x;z\n1.234;1\n", "new.csv"))

@@ -147,9 +147,7 @@ def _unpack_table(table: Table, neuron: Model, run: Run, tensors: Tensors) -> Ta
     inputs, outputs = layers[0].in_features, layers[-1].out_features
     encoding: AnyEncoding = table.encoding or unpack_features(inputs, table.sparse, tensors)
     require(len(encoding.scale) == inputs, "the columns do not match the weights")
-    # Two classes have one output, or under softmax and argmax an output each.
-    suitable = (table.target.outputs, len(table.target.labels))
-    require(outputs in suitable, "the labels do not match the weights")
+    require(table.target.outputs == outputs, "the labels do not match the weights")
     return TableModel(
         encoding=encoding,
         target=table.target,

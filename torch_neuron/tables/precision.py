@@ -22,7 +22,7 @@ def float32_changes(model: Predictor, rows: Encoded) -> bool:
     """Whether float32 gives any row another class, or moves a prediction noticeably."""
     own = prediction.for_predicting(model.neuron)
     narrow = deepcopy(own).float()
-    moves, spreads = [], []
+    move = spread = 0.0
     with np.errstate(all="ignore"):  # A value too large for float32 fails the comparison below.
         for block in prediction.blocks(own, rows.inputs):
             inputs = rows.inputs[block]
@@ -34,10 +34,11 @@ def float32_changes(model: Predictor, rows: Encoded) -> bool:
                     return True
                 # z stands for the probabilities, which can move although no class changes.
                 exact, rounded = exact_z.numpy(), rounded_z.numpy()
-            moves.append(np.abs(rounded - exact).max())
-            spreads.append(exact.std())
-    spread = max(spreads) if model.target.labels else rows.targets.std() * model.target.scale
-    return not np.max(moves) <= NOTICEABLE * spread
+                spread = max(spread, float(exact_z.std(correction=0)))
+            move = np.maximum(move, np.abs(rounded - exact).max())  # This keeps a NaN.
+    if not model.target.labels:
+        spread = rows.targets.std() * model.target.scale
+    return not move <= NOTICEABLE * spread
 
 
 def float32_may_change(model: Predictor) -> bool:

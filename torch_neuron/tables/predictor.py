@@ -120,10 +120,9 @@ class Predictor(Schema):
 
         model = prediction.for_predicting(self.neuron)
         inputs = self._inputs(matched, model)
-        decided = []
+        values = np.empty(len(table), int if self.target.labels else float)
         for rows in prediction.blocks(model, inputs):
-            decided.append(self.decide(prediction.z_of(model, inputs[rows])))
-        values = np.concatenate(decided)
+            values[rows] = self.decide(prediction.z_of(model, inputs[rows]))
         classes = self.target.classes
         if self.target.labels:
             values = classes[values]
@@ -206,18 +205,18 @@ class Predictor(Schema):
 
     def _outcomes(self, model: Model, inputs: Any, truth: Array, weight: Array | None) -> Outcomes:
         last, labels = self.layers[-1], self.target.labels
-        parts = []
+        predicted = np.empty(len(truth), int if labels else float)
+        log_loss = np.empty(len(truth)) if labels and last.formulas.probability else None
+        score = np.empty(len(truth)) if len(labels) == 2 else None
         for rows in prediction.blocks(model, inputs):
             z = prediction.z_of(model, inputs[rows])
-            part = Outcomes(truth[rows], self.decide(z))
-            if labels and last.formulas.probability:
+            predicted[rows] = self.decide(z)
+            if log_loss is not None:
                 logs = prediction.log_probabilities(last, z).numpy()
-                part = part._replace(log_loss=-logs[np.arange(len(logs)), truth[rows]])
-            if len(labels) == 2:
-                score = z[:, 0] if last.out_features == 1 else z[:, 1] - z[:, 0]
-                part = part._replace(score=score.numpy())
-            parts.append(part)
-        return Outcomes.joined(parts)._replace(weight=weight)
+                log_loss[rows] = -logs[np.arange(len(logs)), truth[rows]]
+            if score is not None:
+                score[rows] = z[:, 0].numpy()
+        return Outcomes(truth, predicted, weight, log_loss, score)
 
 
 def _columns_named(table: Table, references: Sequence[str]) -> dict[str, pl.Series]:
