@@ -18,7 +18,9 @@ from torch_neuron.network import Model, neurons_of, output_z
 from torch_neuron.neuron import Neuron
 from torch_neuron.tensors import is_sparse
 
-BLOCK = 1 << 17  # The values that a layer holds at once. So few stay in the cache.
+# The values that a layer holds at once. Smaller blocks would be slow on a busy computer, where
+# torch's threads wait for each other after every operation.
+BLOCK = 1 << 20
 
 
 def for_predicting(model: Model) -> Model:

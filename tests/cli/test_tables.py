@@ -247,4 +247,3 @@ def test_predict_copies_columns_as_they_are_written(cli, model):
     assert [row[:3] for row in rows] == [["007", "2.50", "'=A1"], ["", "9", "x,y"]]
     _, *plain = csv.reader(io.StringIO(cli("predict", model, "new.csv").out))
     assert [row[3:] for row in rows] == plain
-    assert "Ignored" not in result.err

@@ -151,20 +151,19 @@ def test_a_class_with_one_row_is_wrong_in_its_fold_and_nothing_fails(classes):
 
 
 def test_memory_does_not_grow_with_rows_times_classes():
-    """A float64 for each of these rows and classes would take 400 MB."""
+    """A float64 for each of these rows and classes would take 480 MB."""
     pytest.importorskip("resource")
     code = """
 import resource, sys
 import numpy as np
 from torch_neuron import train_table
 
-def peak_after(rows):
-    data = {"x": np.sin(np.arange(rows)), "label": np.arange(rows) % 1000}
-    model = train_table(data, epochs=0, backend="torch", batch_size=None, holdout=0)
-    next(model.predict(data).csv())
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return peak // (1 << 20 if sys.platform == "darwin" else 1 << 10)
-
-print(-peak_after(3000) + peak_after(50_000))
+data = {"x": np.sin(np.arange(60_000)), "label": np.arange(60_000) % 1000}
+model = train_table({name: column[:3000] for name, column in data.items()}, epochs=0, holdout=0)
+before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+model.evaluate(data)
+next(model.predict(data).csv())
+growth = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
+print(growth // (1 << 20 if sys.platform == "darwin" else 1 << 10))
 """
     assert int(output_of(code)) < 150

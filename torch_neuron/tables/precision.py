@@ -34,7 +34,7 @@ def float32_changes(model: Predictor, rows: Encoded) -> bool:
                     return True
                 # z stands for the probabilities, which can move although no class changes.
                 exact, rounded = exact_z.numpy(), rounded_z.numpy()
-                spread = max(spread, float(exact_z.std(correction=0)))
+                spread = max(spread, float(exact.std()))
             move = np.maximum(move, np.abs(rounded - exact).max())  # This keeps a NaN.
     if not model.target.labels:
         spread = rows.targets.std() * model.target.scale
