@@ -14,6 +14,7 @@ from scipy.sparse import csr_array
 
 from torch_neuron import Neuron, fit, separability
 from torch_neuron.classroom.separability import search, verify
+from torch_neuron.classroom.separability.points import Points
 
 BITS = np.array([[0, 0], [0, 1], [1, 0], [1, 1]])
 AND, XOR = [0, 0, 0, 1], [0, 1, 1, 0]
@@ -157,7 +158,7 @@ def test_rows_that_balance_only_to_rounding_are_no_proof():
     """The third column is the sum of the others but for 1e-13, which separates the classes."""
     x, t = np.random.default_rng(0).normal(size=(300, 30)), np.arange(300) % 2
     x[:, 2] = x[:, 0] + x[:, 1] + 1e-13 * (2 * t - 1)
-    assert separability(x, t).separable is not False
+    assert separability(x, t).separable in (True, None)
 
 
 def test_dependent_columns_of_opposite_extremes_overflow_nothing():
@@ -208,9 +209,9 @@ def test_large_and_wide_tables(shape):
 @pytest.mark.parametrize("columns", [2, 30])
 def test_a_solver_that_is_wrong_is_never_believed(monkeypatch, columns):
     def wrong(values, signs, working):
-        return search.Proposal(np.ones(values.shape[1]), working[::2][: columns + 2], working)
+        return search.Proposal(np.ones(values.shape[1]), working[::2][: columns + 2], working, 1.0)
 
-    monkeypatch.setattr(search, "program", wrong)
+    monkeypatch.setattr(search, "solve", wrong)
     assert separability(*planted(0, 100, columns)).separable is None
 
 
@@ -219,7 +220,7 @@ def test_shares_in_floating_point_are_refused_unless_surely_positive():
     signs, rows = np.append(np.ones(31), -1), np.arange(32)
     for first, proved in ((1 / 31, True), (0, False), (-1e-13, False)):
         x = np.vstack([np.zeros(30), np.eye(30), np.append(first, np.full(29, 1 / 31))])
-        assert bool(verify._enclosed(verify.Points(x, True), signs, rows)) is proved
+        assert bool(verify.bounded_shares(Points(x, True), signs, rows)) is proved
 
 
 def test_without_a_bias_the_line_passes_through_the_origin():
@@ -276,4 +277,4 @@ def test_the_widest_margin_is_found_among_many_rows_that_tie():
 
 def test_a_singular_system_is_no_proof():
     x = np.vstack([np.zeros(30), np.eye(30), np.zeros(30)])
-    assert verify._enclosed(verify.Points(x, True), np.ones(32), np.arange(32)) == {}
+    assert verify.bounded_shares(Points(x, True), np.ones(32), np.arange(32)) == {}

@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Collection
+from inspect import Parameter
 from typing import Annotated, Any
 
 import typer
@@ -19,7 +20,9 @@ def option(value: str, text: str) -> Any:
 
 
 def _flag(kind: Any, text: str, value: str | None = None, names: str | None = None) -> Any:
-    flag = typer.Option(*filter(None, [names]), help=text, metavar=value, show_default=False)
+    """A flag that is None unless it is typed. Typer makes its name, unless `names` are given."""
+    spellings = [names] if names else []
+    flag = typer.Option(*spellings, help=text, metavar=value, show_default=False)
     return Annotated[kind | None, flag]
 
 
@@ -78,12 +81,22 @@ SETTINGS: Flags = {
 TRAINING = COLUMNS | WEIGHTS | READING | NEURON | SETTINGS
 
 
-def _value(name: str, value: Any) -> Any:
-    if name != "batch_size":
-        return value
-    if value != "all" and not value.isdecimal():
-        raise ValueError(f"--batch-size must be a whole number or 'all', not {value!r}")
-    return None if value == "all" else int(value)
+def _batch_size(text: str) -> int | None:
+    if text == "all":
+        return None
+    if not text.isdecimal():
+        raise ValueError(f"--batch-size must be a whole number or 'all', not {text!r}")
+    return int(text)
+
+
+def _take_typed(values: dict[str, Any], flags: Flags) -> dict[str, Any]:
+    """Remove a group's flags from `values`, and return those that the user typed."""
+    typed = {}
+    for name in flags:
+        value = values.pop(name, None)
+        if value is not None and value != []:
+            typed[name] = _batch_size(value) if name == "batch_size" else value
+    return typed
 
 
 def with_flags(*, without: Collection[str] = (), **groups: Flags) -> Callable[[Command], Command]:
@@ -94,24 +107,23 @@ def with_flags(*, without: Collection[str] = (), **groups: Flags) -> Callable[[C
     """
 
     def decorate(command: Command) -> Command:
-        kept = {g: [name for name in flags if name not in without] for g, flags in groups.items()}
-
         @functools.wraps(command)
-        def flat(**values: Any) -> None:
-            for group, names in kept.items():
-                typed = {name: values.pop(name) for name in names}
-                values[group] = {n: _value(n, v) for n, v in typed.items() if v not in (None, [])}
+        def with_groups(**values: Any) -> None:
+            for group, flags in groups.items():
+                values[group] = _take_typed(values, flags)
             command(**values)
 
-        keyword = inspect.Parameter.KEYWORD_ONLY
-        own = [p for p in inspect.signature(command).parameters.values() if p.name not in groups]
-        own += [
-            inspect.Parameter(name, keyword, default=None, annotation=groups[group][name])
-            for group, names in kept.items()
-            for name in names
-        ]
-        flat.__signature__ = inspect.Signature(own)  # type: ignore[attr-defined]
-        flat.__annotations__ = {p.name: p.annotation for p in own}
-        return flat
+        # Typer makes a flag of each parameter, so it is shown one for every flag of the groups.
+        own = inspect.signature(command).parameters.values()
+        parameters = [parameter for parameter in own if parameter.name not in groups]
+        for flags in groups.values():
+            for name, flag in flags.items():
+                if name not in without:
+                    parameters.append(
+                        Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=flag)
+                    )
+        with_groups.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        with_groups.__annotations__ = {each.name: each.annotation for each in parameters}
+        return with_groups
 
     return decorate

@@ -1,7 +1,7 @@
 """The `separable` command."""
 
 import json
-import sys
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,11 +10,14 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 import typer
 
 from torch_neuron.cli.options import COLUMNS, READING, AsJson, with_flags
+from torch_neuron.cli.output import check_outputs, tell
 
 if TYPE_CHECKING:
+    from torch_neuron.classroom.separability import Separability
     from torch_neuron.tensors import Array
 
 MOST_PANELS = 12
+PANELS_ACROSS = 3
 
 
 class Question(NamedTuple):
@@ -33,19 +36,29 @@ def _table(path: Path, options: dict[str, Any]) -> Question:
     from torch_neuron.tables.dataset import load_dataset
 
     dataset = load_dataset(path, scale=False, **options)
-    if not (labels := dataset.target.labels):
+    labels = dataset.target.labels
+    if not labels:
         raise ValueError(
             f"the target of {path}, column {dataset.target.name!r}, holds quantities, not classes; "
             "choose another with --target, or read it as classes with --task classification"
         )
-    rows, notes = dataset.encode(), list(dataset.table.notes)
-    left_out = {c.name: c.remark for c in rows.encoding.columns if c.kind == "left out"}
+    rows = dataset.encode()
+    tell(*dataset.table.notes)
+    left_out = {}
     for column in rows.encoding.columns:
-        if column.inputs and "missing" in column.remark:
-            notes.append(f"Column {column.name!r} ({column.kind}): {column.remark}.")
-    print(*notes, sep="\n", end="\n" * bool(notes), file=sys.stderr)
-    names, word = rows.encoding.names, dataset.table.counted_in
-    return Question(rows.inputs, rows.targets, labels, names, rows.lines, word, left_out)
+        if column.kind == "left out":
+            left_out[column.name] = column.remark
+        elif column.inputs and "missing" in column.remark:
+            tell(f"Column {column.name!r} ({column.kind}): {column.remark}.")
+    return Question(
+        inputs=rows.inputs,
+        targets=rows.targets,
+        labels=labels,
+        names=rows.encoding.names,
+        numbers=rows.lines,
+        row_word=dataset.table.counted_in,
+        left_out=left_out,
+    )
 
 
 def _problem(path: Path, options: dict[str, Any]) -> Question:
@@ -61,11 +74,11 @@ def _problem(path: Path, options: dict[str, Any]) -> Question:
     if data.targets is None or data.middle is None:
         raise ValueError(f"{path} has no targets that are classes, so there is nothing to separate")
     if neuron.bias is None:
-        print(
-            "The problem's neuron learns no bias, but the line here may have one.", file=sys.stderr
-        )
-    outputs, names = neuron.out_features, [f"x{i + 1}" for i in range(neuron.in_features)]
-    labels = [f"output {o + 1}" for o in range(outputs)] if outputs > 1 else ["off", "on"]
+        tell("The problem's neuron learns no bias, but the line here may have one.")
+    names = [f"x{i + 1}" for i in range(neuron.in_features)]
+    labels = ["off", "on"]
+    if neuron.out_features > 1:
+        labels = [f"output {i + 1}" for i in range(neuron.out_features)]
     on = data.targets > data.middle
     return Question(data.inputs, on, labels, names, range(1, data.rows + 1), "row", {})
 
@@ -82,33 +95,45 @@ def separable(
     """Prove that a line separates the classes of a table, or that none does."""
     from torch_neuron.classroom.separability import separability
 
-    if plot is not None:
-        from torch_neuron import plots
-
-        plots.check_file(plot)
-    read = _problem if data.suffix.lower() == ".toml" else _table
-    inputs, targets, labels, names, numbers, row_word, left_out = read(data, options)
-    found = separability(inputs, targets)
-    proofs = [
-        replace(each, label=label)
-        for each, label in zip(found.classes.values(), labels, strict=False)
-    ] or [replace(found, label=labels[1])]
-    found = replace(found, classes={p.label: p for p in proofs}) if found.classes else proofs[0]
+    check_outputs([data], plot=plot)
+    is_problem = data.suffix.lower() == ".toml"
+    question = _problem(data, options) if is_problem else _table(data, options)
+    found = _labelled(separability(question.inputs, question.targets), question.labels)
     if as_json:
-        print(json.dumps(found.to_dict(numbers) | {"inputs": names, "left_out": list(left_out)}))
+        facts = found.to_dict(question.numbers)
+        facts["inputs"] = question.names
+        facts["left_out"] = list(question.left_out)
+        print(json.dumps(facts))
     else:
-        print(found.describe(names, numbers, row_word))
-        for name, why in left_out.items():
+        print(found.describe(question.names, question.numbers, question.row_word))
+        for name, why in question.left_out.items():
             print(f"This answer leaves out column {name!r}: {why}.")
-
     if plot is not None:
-        if len(proofs) > MOST_PANELS:
-            print(f"The picture shows the first {MOST_PANELS} classes.", file=sys.stderr)
-        count = min(len(proofs), MOST_PANELS)
-        axes = plots.canvas(min(count, 3), -(-count // 3))
-        for ax, each in zip(axes, proofs, strict=False):
-            sides = ["the rest", each.label] if found.classes else labels
-            plots.proof(each, inputs, feature_names=names, class_names=sides, ax=ax)
-        for ax in axes[count:]:
-            ax.remove()
-        plots.save(axes[0], plot)
+        _draw(found, question, plot)
+
+
+def _labelled(found: "Separability", labels: Sequence[object]) -> "Separability":
+    """The answer with the file's own labels in place of the classes' numbers."""
+    if not found.classes:
+        return replace(found, label=labels[1])
+    classes = {}
+    for label, proof in zip(labels, found.classes.values(), strict=True):
+        classes[label] = replace(proof, label=label)
+    return replace(found, classes=classes)
+
+
+def _draw(found: "Separability", question: Question, path: Path) -> None:
+    from torch_neuron import plots
+
+    proofs = list(found.classes.values()) or [found]
+    if len(proofs) > MOST_PANELS:
+        tell(f"The picture shows the first {MOST_PANELS} classes.")
+        proofs = proofs[:MOST_PANELS]
+    columns = min(len(proofs), PANELS_ACROSS)
+    axes = plots.canvas(columns, math.ceil(len(proofs) / columns))
+    for ax, proof in zip(axes, proofs, strict=False):
+        sides = ["the rest", proof.label] if found.classes else question.labels
+        plots.proof(proof, question.inputs, feature_names=question.names, class_names=sides, ax=ax)
+    for unused in axes[len(proofs) :]:
+        unused.remove()
+    plots.save(axes[0], path)

@@ -27,9 +27,11 @@ class Mixture:
     @property
     def point(self) -> Array:
         """Σ share·row."""
-        shares, rows = np.array(self.shares, float), self.inputs.astype(str).astype(float)
+        shares = np.array(self.shares, float)
+        rows = self.inputs.astype(str).astype(float)  # A float32 counts as the decimal it prints.
         total = shares @ rows
-        return np.where(np.abs(total) > 1e-15 * (shares @ np.abs(rows)), total, 0.0)
+        rounding = 1e-15 * (shares @ np.abs(rows))
+        return np.where(np.abs(total) > rounding, total, 0.0)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -60,7 +62,8 @@ class Separability:
         """The most updates that rule "margin" can make, at margin 0, from zero weights."""
         if self.radius is None or self.margin is None:
             return None
-        return (self.radius / self.margin) * (self.radius / self.margin)
+        ratio = self.radius / self.margin
+        return ratio * ratio  # Where this gives infinity, ** would raise an error.
 
     def __bool__(self) -> bool:
         if self.separable is None:
@@ -74,11 +77,13 @@ class Separability:
         """The answer as JSON values. `row_numbers` renames the rows, which count from 0."""
         facts: dict[str, Any] = {"separable": self.separable}
         if self.classes:
-            return facts | {"classes": [c.to_dict(row_numbers) for c in self.classes.values()]}
+            facts["classes"] = [each.to_dict(row_numbers) for each in self.classes.values()]
+            return facts
         facts["class"] = self.label
         if self.weights is not None:
             facts["weights"] = self.weights.tolist()
-            facts |= {name: getattr(self, name) for name in ("bias", "margin", "radius", "widest")}
+            for name in ("bias", "margin", "radius", "widest"):
+                facts[name] = getattr(self, name)
             facts["bound"] = None if self.bound == math.inf else self.bound
         for name, mixture in (("on", self.on), ("off", self.off)):
             if mixture is not None:
@@ -98,11 +103,10 @@ class Separability:
         """The answer and its proof in words, with these names for the columns and the rows."""
         if self.classes:
             count = sum(each.separable is True for each in self.classes.values())
-            head = f"{count} of {len(self.classes)} classes can be separated from the rest."
-            parts = (
-                c.describe(feature_names, row_numbers, row_word) for c in self.classes.values()
-            )
-            return "\n\n".join([head, *parts])
+            paragraphs = [f"{count} of {len(self.classes)} classes can be separated from the rest."]
+            for each in self.classes.values():
+                paragraphs.append(each.describe(feature_names, row_numbers, row_word))
+            return "\n\n".join(paragraphs)
         subject = f"Class {self.label!r}"
         if self.separable:
             return f"{subject} is separable from the rest.\n{self._separated(feature_names)}"
@@ -117,21 +121,25 @@ class Separability:
             if not mixture.rows:
                 continue
             numbers = ", ".join(map(str, _renamed(mixture.rows, row_numbers)))
-            listed = f"{name}: {row_word}{'s' * (len(mixture.rows) > 1)} {numbers}"
-            lines.append(_wrapped(listed + " (counting from 0)" * (row_numbers is None)))
-            if 1 - self.through_origin < len(mixture.rows) <= SHOWN:
+            word = row_word if len(mixture.rows) == 1 else f"{row_word}s"
+            counting = " (counting from 0)" if row_numbers is None else ""
+            lines.append(_wrapped(f"{name}: {word} {numbers}{counting}"))
+            # With a bias, the share of a single row is 1, so there is no sum to show.
+            is_a_sum = len(mixture.rows) > 1 or self.through_origin
+            if is_a_sum and len(mixture.rows) <= SHOWN:
                 lines.append(_sum(mixture))
-        return "\n".join([*lines, _wrapped(self._conclusion(self.on, self.off), "")])
+        lines.append(_wrapped(self._conclusion(self.on, self.off), indent=""))
+        return "\n".join(lines)
 
     def _separated(self, names: Sequence[str] | None) -> str:
         assert self.weights is not None and self.bound is not None
         names = names or [f"w{j + 1}" for j in range(len(self.weights))]
         names = [name if name.isprintable() else repr(name) for name in names]
-        named = [
-            *zip(names, self.weights, strict=True),
-            *[("bias", self.bias)] * (self.bias is not None),
-        ]
+        named = list(zip(names, self.weights, strict=True))
+        if self.bias is not None:
+            named.append(("bias", self.bias))
         width = min(30, max(len(name) for name, _ in named))
+        # A bound that is whole on paper may have been rounded to just below that.
         most = f"{int(self.bound * (1 + 1e-9)):,}" if self.bound < 1e9 else "that many"
         widest = "the widest there is" if self.widest else "a wider one may exist"
         return "\n".join(
@@ -154,8 +162,10 @@ class Separability:
         if len(on.rows) == len(off.rows) == 1:
             return f"Both have the inputs {_point(on.inputs[0])}, so any neuron treats them alike."
         first, second = sorted((off, on), key=lambda mixture: len(mixture.rows))
-        same = f"So {_named(first)} is also {_named(second)}."
-        if len(first.rows) > 1 and not first.shares == second.shares == HALVES:
+        are_midpoints = first.shares == HALVES and second.shares == HALVES
+        if len(first.rows) == 1 or are_midpoints:
+            same = f"So {_named(first)} is also {_named(second)}."
+        else:
             same = "So a mixture of the first rows is the same point as a mixture of the second."
         return (
             f"{same} A neuron that is on for some rows is on for every mixture of them, and "
@@ -180,17 +190,24 @@ def _share(share: Fraction | float) -> str:
     return str(share) if simple else f"{float(share):.6g}"
 
 
-def _point(values: Array, rounded: bool = False) -> str:
-    cells = [_number(float(f"{v:.10g}") if rounded else v) for v in values[:SHOWN]]
-    return f"({', '.join(cells + ['…'] * (len(values) > SHOWN))})"
+def _point(values: Array) -> str:
+    cells = [_number(value) for value in values[:SHOWN]]
+    if len(values) > SHOWN:
+        cells.append("…")
+    return f"({', '.join(cells)})"
 
 
 def _sum(mixture: Mixture) -> str:
-    pairs = zip(mixture.shares, mixture.inputs, strict=True)
-    terms = [f"{_share(share)} × {_point(row)}" for share, row in pairs]
-    total = _point(mixture.point, rounded=True)
+    """Σ share × row = point, on one line if it fits."""
+    terms = []
+    for share, row in zip(mixture.shares, mixture.inputs, strict=True):
+        terms.append(f"{_share(share)} × {_point(row)}")
+    rounded = np.array([float(f"{value:.10g}") for value in mixture.point])
+    total = _point(rounded)
     line = f"  {' + '.join(terms)} = {total}"
-    return line if len(line) <= WIDTH else "    " + "\n  + ".join(terms) + f"\n  = {total}"
+    if len(line) <= WIDTH:
+        return line
+    return "    " + "\n  + ".join(terms) + f"\n  = {total}"
 
 
 def _named(mixture: Mixture) -> str:

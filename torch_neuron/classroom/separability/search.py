@@ -1,151 +1,173 @@
 """Proposes proofs, in floating point. Nothing here is trusted until `verify` has checked it.
 
-Only a few rows ever decide the answer, so each solver works on a small set and adds the rows that
-its answer gets most wrong, until there are none.
+Turn each row outside the class round, by its sign of −1. The widest margin is then the distance
+from the origin to the nearest mixture of the rows. If that is 0, the mixture is the proof that no
+line exists. So one solver, non-negative least squares, proposes both kinds of proof.
 """
 
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.optimize import linprog, nnls
+from scipy.optimize import nnls
 
-from torch_neuron.classroom.separability.verify import Points
+from torch_neuron.classroom.separability.points import SAMPLE, Points, evenly
 from torch_neuron.tensors import Array
 
 ROUNDS = 200
-NOTHING = 1e-9  # a margin that the linear program cannot tell from none
+SPARE_ROWS = 30  # Each round takes this many more rows than the columns call for.
 ZOOM = 1e5
+NO_MARGIN = 1e-14  # A margin or a share as small as these is rounding.
+NO_SHARE = 1e-13
 
 
-class Rows(NamedTuple):
-    """The rows in coordinates that suit a solver. No change made here alters the answer."""
+class Coordinates(NamedTuple):
+    """The rows in coordinates that suit the solver. No change made here alters the answer."""
 
-    values: Array
+    rows: Array
     points: Points
-    scale: Array
-    turns: tuple[Array, ...]  # the matrices that they have been multiplied by since
+    scale: Array  # what each column was divided by
+    transforms: tuple[Array, ...]  # the matrices that the rows have been multiplied by since
 
     @classmethod
     def balanced(cls, points: Points) -> Self:
         """Columns centred and scaled by their typical values, so that outliers set no scale."""
-        size = np.abs(points.centred)
-        some = size[:: 1 + len(size) // 2000].T
-        most = size.max(0)
-        typical = [
-            np.median(s[s > 0]) if s.any() else m or 1 for s, m in zip(some, most, strict=True)
-        ]
-        scale = np.maximum(typical, most * 1e-100)
-        rows = cls(_level(points.extended(points.centred / scale)), points, scale, ())
-        count, width = rows.values.shape
-        return rows._turned(np.linalg.qr(rows.values.T)[0]) if width > count else rows
+        sizes = np.abs(points.centred)
+        largest = sizes.max(axis=0)
+        scale = np.where(largest > 0, largest, 1.0)
+        for j, column in enumerate(evenly(sizes, SAMPLE).T):
+            if column.any():
+                typical = np.median(column[column > 0])
+                scale[j] = max(typical, largest[j] * 1e-100)
 
-    def _turned(self, turn: Array) -> Self:
-        return self._replace(values=_level(self.values @ turn), turns=(*self.turns, turn))
+        rows = _same_size(points.with_bias_input(points.centred / scale))
+        balanced = cls(rows, points, scale, ())
+        if rows.shape[1] <= len(rows):
+            return balanced
+        # With more columns than rows, only the directions that the rows span matter.
+        span, _ = np.linalg.qr(rows.T)
+        return balanced._transformed(span)
 
-    def zoomed(self, rows: Array) -> Self:
-        """Magnified in the directions in which `rows` hardly differ, where a thin gap would be."""
-        _, sizes, directions = np.linalg.svd(self.values[rows])
-        sizes = np.pad(sizes, (0, len(directions) - len(sizes)))
-        return self._turned(directions.T / np.maximum(sizes, (sizes[0] or 1) / ZOOM))
+    def zoomed(self, chosen: Array) -> Self:
+        """Magnified in the directions in which the chosen rows hardly differ, as at a thin gap."""
+        _, spreads, directions = np.linalg.svd(self.rows[chosen])
+        spreads = np.pad(spreads, (0, len(directions) - len(spreads)))
+        least = (spreads[0] or 1) / ZOOM
+        return self._transformed(directions.T / np.maximum(spreads, least))
+
+    def _transformed(self, matrix: Array) -> Self:
+        rows = _same_size(self.rows @ matrix)
+        return self._replace(rows=rows, transforms=(*self.transforms, matrix))
 
     def weights(self, direction: Array) -> Array:
         """A direction in these coordinates as weights, then bias, in the user's own units."""
-        for turn in reversed(self.turns):
-            direction = turn @ direction
+        for matrix in reversed(self.transforms):
+            direction = matrix @ direction
         w = direction[: len(self.scale)] / self.scale
-        return np.append(w, direction[-1] - w @ self.points.centre) if self.points.bias else w
+        if not self.points.bias:
+            return np.asarray(w)
+        bias = direction[-1] - w @ self.points.centre
+        return np.append(w, bias)
 
 
-def _level(rows: Array) -> Array:
-    most = np.maximum(rows.max(1), -rows.min(1))
-    rows /= np.where(most > 0, most, 1)[:, None]
+def _same_size(rows: Array) -> Array:
+    """Divide each row, in place, by its largest value. That moves no row across a boundary."""
+    largest = np.maximum(rows.max(axis=1), -rows.min(axis=1))
+    largest[largest == 0] = 1
+    rows /= largest[:, None]
     return rows
 
 
 class Proposal(NamedTuple):
-    direction: Array  # that separates, if any does
-    deciding: Array  # the rows that hold the margin down; where it is 0, a mixture of them cancels
-    working: Array
-    ceiling: float = np.inf  # on the margin of any direction of length 1
+    direction: Array  # It separates the rows, if any does.
+    support: Array  # the rows that lie at the margin or, where there is none, that cancel
+    seen: Array  # all the rows that the solver was given
+    widest_margin: float  # No direction of length 1 has a wider one.
 
 
-def twins(x: Array, on: Array) -> Array | None:
-    """Two equal rows in different classes: the shortest proof there is."""
-    keys = np.einsum("ij,j->i", x, np.sqrt(np.arange(x.shape[1]) + np.pi))
-    _, first, second = np.intersect1d(keys[on], keys[~on], return_indices=True)
-    pairs = np.stack([np.flatnonzero(on)[first], np.flatnonzero(~on)[second]], 1)
-    pairs = pairs[(x[pairs[:, 0]] == x[pairs[:, 1]]).all(1)]
-    return pairs[pairs.max(1).argmin()] if len(pairs) else None
+def solve(rows: Array, signs: Array, start: Array) -> Proposal:
+    """The direction of the widest margin, for rows of a length up to about 1.
+
+    Only a few rows ever decide it. So the solver takes the rows `start`, and each round adds those
+    that its last answer got most wrong, until there are none.
+    """
+    width = rows.shape[1]
+    direction = np.zeros(width)
+    support, active, seen = start[:1], start, start
+    distance = np.inf
+    for _ in range(ROUNDS):
+        signed = signs[active, None] * rows[active]
+        try:
+            shares = _nearest_mixture(signed)
+        except RuntimeError:  # The solver ran out of steps.
+            break
+        used = shares > NO_SHARE
+        support = active[used]
+        last_distance = distance
+        distance = np.hypot.reduce(shares @ signed) / shares.sum()
+
+        # The rows of the mixture all lie exactly at the margin, where the net is set to 1.
+        direction = np.linalg.lstsq(signed[used], np.ones(len(support)), rcond=1e-15)[0]
+        net = signs * (rows @ direction)
+        inside_margin = net < 1 - 1e-9
+        inside_margin[active] = False
+        if distance < NO_MARGIN or not inside_margin.any():
+            break
+
+        wrong = np.flatnonzero(inside_margin)
+        worst = wrong[_lowest(net[wrong], width + SPARE_ROWS)]
+        # Far rows only cost time, but while there is no progress all must stay.
+        if distance < 0.999 * last_distance:
+            active = np.union1d(support, active[nearest(net[active], width)])
+        active = np.concatenate([active, worst])
+        seen = np.concatenate([seen, np.setdiff1d(worst, seen)])
+    return Proposal(direction, support, seen, float(distance))
 
 
-def sample(on: Array, width: int) -> Array:
+def _nearest_mixture(rows: Array) -> Array:
+    """Shares, in the right proportions, of the mixture that is nearest to the origin."""
+    # The equations ask for a mixture of 0 from shares that add up to 1.
+    system = np.vstack([rows.T, np.ones(len(rows))])
+    goal = np.append(np.zeros(rows.shape[1]), 1)
+    shares, _ = nnls(system, goal, maxiter=30 * len(rows))
+    return np.asarray(shares)
+
+
+def first_rows(on: Array, width: int) -> Array:
     """The rows to start from, spread evenly over both classes."""
-    sides = np.flatnonzero(on), np.flatnonzero(~on)
-    return np.concatenate([rows[:: 1 + len(rows) // (2 * width + 30)] for rows in sides])
-
-
-def _worst(slack: Array, working: Array, most: int) -> Array:
-    slack[working] = 0
-    wrong = np.flatnonzero(slack < 0)
-    return wrong[np.argpartition(slack[wrong], most)[:most]] if len(wrong) > most else wrong
+    most = 2 * width + SPARE_ROWS
+    return np.concatenate([evenly(np.flatnonzero(on), most), evenly(np.flatnonzero(~on), most)])
 
 
 def nearest(net: Array, width: int) -> Array:
     """The places of the lowest nets: enough to hold the deciding rows, with some to spare."""
-    most = min(len(net), 3 * width // 2 + 30)
-    return np.sort(np.argpartition(net, most - 1)[:most])
+    return _lowest(net, 3 * width // 2 + SPARE_ROWS)
 
 
-def program(values: Array, signs: Array, working: Array) -> Proposal:
-    """Maximise m subject to sign·(row·v) ≥ m and |vⱼ| ≤ 1, with HiGHS."""
-    width = values.shape[1]
-    cost, bounds = np.append(np.zeros(width), -1), [(-1, 1)] * width + [(None, None)]
-    v, deciding = np.zeros(width), working[: width + 1]
-    for _ in range(ROUNDS):
-        block = np.column_stack([-signs[working, None] * values[working], np.ones(len(working))])
-        found = linprog(
-            cost, block, np.zeros(len(block)), bounds=bounds, options={"presolve": False}
-        )
-        if not found.success:
-            break
-        v, least, shares = found.x[:-1], found.x[-1], -found.ineqlin.marginals
-        deciding = working[shares > 1e-13]
-        wrong = _worst(signs * (values @ v) - least / 2, working, 2 * width + 30)
-        if least < NOTHING or not len(wrong):
-            break
-        working = np.concatenate([working, wrong])
-    return Proposal(v, deciding, working)
+def _lowest(values: Array, count: int) -> Array:
+    if len(values) <= count:
+        return np.arange(len(values))
+    return np.sort(np.argpartition(values, count)[:count])
 
 
-def widest(values: Array, signs: Array, working: Array) -> Proposal:
-    """The direction of largest margin, for rows of a length up to about 1.
-
-    That margin is the distance from the origin to the mixtures of the signed rows, which
-    non-negative least squares finds. The rows that it uses all lie exactly at the margin.
-    """
-    v, deciding, ceiling, active = np.zeros(values.shape[1]), working[:1], np.inf, working
-    for _ in range(ROUNDS):
-        block, before = signs[active, None] * values[active], ceiling
-        system, goal = np.vstack([block.T, np.ones(len(block))]), np.append(np.zeros_like(v), 1)
-        try:
-            shares = nnls(system, goal, maxiter=30 * len(block))[0]
-        except RuntimeError:
-            break
-        deciding, ceiling = active[shares > 0], np.hypot.reduce(shares @ block) / shares.sum()
-        v = np.linalg.lstsq(block[shares > 0], np.ones(len(deciding)), rcond=1e-15)[0]
-        net = signs * (values @ v)
-        wrong = _worst(net - (1 - 1e-9), active, len(v) + 30)
-        if ceiling < 1e-14 or not len(wrong):
-            break
-        if ceiling < 0.999 * before:  # far rows only cost time, but without progress all must stay
-            active = np.union1d(deciding, active[nearest(net[active], len(v))])
-        active = np.concatenate([active, wrong])
-        working = np.concatenate([working, np.setdiff1d(wrong, working)])
-    return Proposal(v, deciding, working, float(ceiling))
+def equal_rows(x: Array, on: Array) -> Array | None:
+    """The first two equal rows in different classes, which are the shortest proof there is."""
+    # Equal rows have equal sums, and under these odd weights few others do.
+    weights = np.sqrt(np.arange(x.shape[1]) + np.pi)
+    sums = np.einsum("ij,j->i", x, weights)
+    _, in_class, outside = np.intersect1d(sums[on], sums[~on], return_indices=True)
+    first = np.flatnonzero(on)[in_class]
+    second = np.flatnonzero(~on)[outside]
+    are_equal = (x[first] == x[second]).all(axis=1)
+    pairs = np.column_stack([first, second])[are_equal]
+    if len(pairs) == 0:
+        return None
+    return np.asarray(pairs[pairs.max(axis=1).argmin()])
 
 
-def untangled_overlap(points: Points, signs: Array, working: Array) -> Array:
-    """The rows nearest to cancelling, when even a column's rounding errors have to cancel."""
+def support_with_computed_columns(points: Points, signs: Array, seen: Array) -> Array:
+    """The rows nearest to cancelling when even a computed column's rounding has to cancel."""
     others = np.arange(0, len(signs), 1 + points.x.size // 100_000)
-    pool = np.concatenate([working, np.setdiff1d(others, working)])
-    return pool[widest(points.untangled(pool), signs[pool], np.arange(len(working))).deciding]
+    pool = np.concatenate([seen, np.setdiff1d(others, seen)])
+    rows = points.in_independent_columns(pool)
+    proposal = solve(rows, signs[pool], np.arange(len(seen)))
+    return np.asarray(pool[proposal.support])
