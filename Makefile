@@ -2,14 +2,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 TORCH := torch==2.13.0
+OLDEST ?= .venv-oldest
 
-.PHONY: demo test lint benchmark cuda
+.PHONY: demo test oldest lint benchmark cuda
 
 demo: .venv/.installed
 	$(BIN)/torch-neuron demo
 
 test: .venv/.extra-test
 	$(BIN)/python -m pytest -q -n 2
+
+# The tests on the lowest versions that pyproject.toml admits, in an environment of their own.
+# TESTS chooses some, as in `make oldest TESTS=tests/storage`.
+oldest: $(OLDEST)/.installed
+	$(OLDEST)/bin/python -m pytest -q $(or $(TESTS),-n 2)
 
 lint: .venv/.extra-test .venv/.extra-lint
 	$(BIN)/ruff check .
@@ -26,6 +32,12 @@ cuda:
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install -q $(TORCH) -e .
+	touch $@
+
+$(OLDEST)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(OLDEST)
+	$(PYTHON) .ci/oldest.py > $(OLDEST)/requirements.txt
+	$(OLDEST)/bin/python -m pip install -q -r $(OLDEST)/requirements.txt
 	touch $@
 
 .venv/.extra-%: .venv/.installed

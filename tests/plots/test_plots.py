@@ -1,7 +1,5 @@
 import io
 import math
-import subprocess
-import sys
 from xml.etree import ElementTree
 
 import matplotlib
@@ -14,6 +12,7 @@ from matplotlib.patches import FancyArrowPatch, Polygon
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from tests.common import output_of
 from torch_neuron import Neuron, fit, plots, separability
 
 BITS, AND = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 0, 0, 1]
@@ -224,7 +223,7 @@ assert "matplotlib.pyplot" not in sys.modules
 sys.modules["matplotlib"].use("agg")
 assert error_curve([2, 1]) is sys.modules["matplotlib.pyplot"].gca()
 """
-    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
+    output_of(code, cwd=tmp_path)
 
 
 @pytest.mark.parametrize(
