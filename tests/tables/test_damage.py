@@ -100,7 +100,9 @@ HUGE = {
         np.savez_compressed, x=ZEROS[:400_000], y=ZEROS[:400_000]
     ),
     "parquet rows": lambda: saved_by(pl.DataFrame({"x": ZEROS, "y": ZEROS}).write_parquet),
-    "parquet text": lambda: saved_by(pl.DataFrame({"x": ["a" * 3_000_000]}).write_parquet),
+    "parquet text": lambda: saved_by(
+        pl.DataFrame({"x": ["a" * 3_000_000]}).write_parquet, statistics=False
+    ),
     "parquet repeats": lambda: saved_by(
         lambda stream: pq.write_table(pa.table({"x": ["a" * 9000] * 900}), stream)
     ),

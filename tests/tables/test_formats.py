@@ -151,7 +151,7 @@ def test_json_lines_may_leave_out_values_and_mix_their_types():
         {"y": 1, "x": 1, "on": False},
         {"x": float("nan"), "on": None, "y": 0},
     ]
-    dataset = load_dataset(write("\r\n".join(map(json.dumps, rows))), scale=False)
+    dataset = load_dataset(write("# made up\n" + "\r\n".join(map(json.dumps, rows))), scale=False)
     inputs = dataset.encode().inputs.tolist()
     assert inputs == [[3, 1, 0, 0, 1], [5, 0, 0, 1, 0], [1, 0, 1, 0, 0], [3, 1, 0, 0, 1]]
     assert dataset.target.classes.tolist() == [0, 1]

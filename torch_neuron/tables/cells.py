@@ -44,7 +44,12 @@ def without_missing_numbers(column: pl.Series, reading: Reading, decimal: str | 
     else:
         return column
     missing = as_numbers(pl.Series(reading.missing, dtype=pl.String), decimal).drop_nulls()
-    return column.set(values.is_in(missing.to_list()).fill_null(False), None)
+    return null_where(column, values.is_in(missing.to_list()).fill_null(False))
+
+
+def null_where(column: pl.Series, condition: pl.Series) -> pl.Series:
+    """The column with no value where the condition holds, whatever its type."""
+    return column.zip_with(~condition, column.clear(len(column)))
 
 
 def matches(text: pl.Series, pattern: str) -> pl.Series:
@@ -92,14 +97,14 @@ def _bare_numbers(text: pl.Series, decimal: str | None) -> pl.Series:
 
     # Write each cell as Python would, once for each mark that it could be using.
     by_point = text.str.replace_all("[, '’]", "")
-    by_point = by_point.set(~matches(text, _number_pattern(".")), None)
+    by_point = null_where(by_point, ~matches(text, _number_pattern(".")))
     by_comma = text.str.replace_all("[. '’]", "").str.replace(",", ".", literal=True)
-    by_comma = by_comma.set(~matches(text, _number_pattern(",")), None)
+    by_comma = null_where(by_comma, ~matches(text, _number_pattern(",")))
 
     mark = decimal_mark(text) or decimal
     digits = by_comma.fill_null(by_point) if mark == "," else by_point.fill_null(by_comma)
     if mark is None:
-        digits = digits.set(_has_ambiguous_comma(text), None)
+        digits = null_where(digits, _has_ambiguous_comma(text))
     return digits.cast(pl.Float64, strict=False).fill_null(plain)
 
 
@@ -116,7 +121,7 @@ def _as_seconds(text: pl.Series) -> pl.Series:
     )
     sign = parts["sign"].replace_strict({"-": -1.0}, default=1.0, return_dtype=pl.Float64)
     total = 86_400 * days + sign * (3600 * hours + 60 * minutes + seconds)
-    return total.set(~matches(text, DURATION), None)
+    return null_where(total, ~matches(text, DURATION))
 
 
 def shared_unit(text: pl.Series) -> str:

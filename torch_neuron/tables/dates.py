@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from torch_neuron.tables.cells import filled, matches, refuse
+from torch_neuron.tables.cells import filled, matches, null_where, refuse
 from torch_neuron.tables.table import Table
 
 FORMATS = ("%Y-%m-%d", "%d.%m.%Y", "%d-%m-%Y", "%m-%d-%Y", "%d-%b-%Y", "%d %B %Y", "%B %d, %Y")
@@ -19,7 +19,15 @@ SHORT_FORMATS = {
     "%d-%b-%y": r"^\d\d?[-/]\p{L}{3}[-/]\d\d( |$)",
 }
 TIMES = ("", " %H:%M:%S%.f", " %H:%M", " %H:%M:%S%.f%#z", " %I:%M:%S %p", " %I:%M %p")
-DATELIKE = r"^([0-9]{4}[-/][0-9]|[0-9]{1,2}[-/. ]\w+[-/. ][0-9]{2}|\p{L}+ [0-9]{1,2}, [0-9]{4})"
+# Other ways to write a date, and the usual way that each is turned into.
+SPELLINGS = (
+    (r"^(\d+)\. (\d+)\. ", "$1.$2."),  # 31. 12. 2024
+    (r"^(\d+)\. (\p{L})", "$1 $2"),  # 31. December 2024
+    (r"^(\d{4})\.(\d+)\.", "$1-$2-"),  # 2024.12.31
+    (r"(\d)(?:T|, |\. )(\d\d?:)", "$1 $2"),  # what stands between the date and the time
+    (r"(\d)(?:\.| UTC| GMT)$", "$1"),
+)
+DATELIKE = r"^(\d{4}[-/.]\d+[-/.]|\d\d?[-/. ] ?\w+[-/. ] ?\d\d|\p{L}+ \d\d?, \d{4})"
 SAMPLE = 5000  # so many different cells are enough to tell the format
 
 
@@ -58,10 +66,12 @@ def days(table: Table, j: int, known_format: str) -> NDArray[Any]:
 def _parse(text: pl.Series, form: str) -> pl.Series:
     """The cells that are dates in this format, with or without a time. Any other is null."""
     shape = SHORT_FORMATS.get(form, "[0-9]{4}")
-    text = text.set(~matches(text, shape), None)
+    text = null_where(text, ~matches(text, shape))
     text = text.str.replace_all("/", "-", literal=True)
-    text = text.str.replace("([0-9])T([0-9])", "$1 $2")
-    moments = pl.Series(dtype=pl.Datetime("us")).extend_constant(None, len(text))
+    for pattern, usual in SPELLINGS:
+        if matches(text, pattern).any():
+            text = text.str.replace(pattern, usual)
+    moments = pl.Series(dtype=pl.Datetime("us")).clear(len(text))
     for time in TIMES:
         more = text.str.to_datetime(form + time, time_unit="us", strict=False)
         moments = moments.fill_null(more.dt.replace_time_zone(None))
@@ -69,7 +79,7 @@ def _parse(text: pl.Series, form: str) -> pl.Series:
             break
     # %Y accepts "05", which would make a year of the day in 05-01-2024.
     has_full_year = (moments.dt.year() >= 1000).fill_null(False)
-    return moments.set(~has_full_year, None)
+    return null_where(moments, ~has_full_year)
 
 
 def _since_1970(moments: pl.Series) -> NDArray[Any]:

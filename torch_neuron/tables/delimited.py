@@ -78,7 +78,7 @@ def _without_closing_comments(text: bytes) -> tuple[bytes, int]:
         start = text.rfind(b"\n", 0, position - 1) + 1
         line = text[start:position]
         # An odd quote shows that the line is the end of a quoted cell.
-        if re.match(rb"[#%]+(\s|[,;]*\s*$)", line) and line.count(b'"') % 2 == 0:
+        if re.match(rb"[#%]+\s|([#%]+|```)[,;]*\s*$", line) and line.count(b'"') % 2 == 0:
             end = start
             count += 1
         elif line.strip(b" \t\r\n,;"):

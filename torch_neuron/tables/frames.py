@@ -201,9 +201,9 @@ def as_series(name: Any, values: Any) -> pl.Series:
 def _pandas_series(name: Any, array: Any) -> pl.Series:
     """A column in one of pandas' own types, which mark missing cells in their own ways."""
     dtype = array.dtype
-    is_missing = np.asarray(array.isna())
+    is_missing = pl.Series(np.asarray(array.isna()))
     if hasattr(dtype, "categories"):
-        codes = pl.Series(array.codes).set(pl.Series(is_missing), None)
+        codes = cells.null_where(pl.Series(array.codes), is_missing)
         return as_series(name, dtype.categories).gather(codes)
     if hasattr(dtype, "pyarrow_dtype") or getattr(dtype, "storage", "") == "pyarrow":
         return pl.Series(array.__arrow_array__())
@@ -213,7 +213,7 @@ def _pandas_series(name: Any, array: Any) -> pl.Series:
         values = array.to_numpy(dtype.numpy_dtype, na_value=dtype.numpy_dtype.type(0))
     else:
         values = np.asarray(array)
-    return as_series(name, values).set(pl.Series(is_missing), None)
+    return cells.null_where(as_series(name, values), is_missing)
 
 
 def _as_array(values: Any) -> NDArray[Any]:

@@ -134,7 +134,7 @@ class RowReader:
     def _has_short_rows(self, text: bytes, frame: pl.DataFrame, has_quotes: bool) -> bool:
         separator = self.layout.separator
         count = text.count(separator.encode())
-        if has_quotes:
+        if has_quotes and pl.String in frame.dtypes:
             inside_cells = pl.col(pl.String).str.count_matches(separator, literal=True).sum()
             count -= int(frame.select(inside_cells).to_numpy().sum())
         return count != len(frame) * (self.layout.width - 1)

@@ -195,7 +195,10 @@ def _labels_of(table: Table, j: int, as_asked: bool) -> tuple[str, ...]:
         )
     labels = categories.levels_of(column)
     if len(labels) < 2:
-        raise ValueError(f"{target} is {quoted(labels[0])} in every row, so nothing can be learned")
+        raise ValueError(
+            f"{target} is {quoted(labels[0])} in every row, so nothing can be learned; choose "
+            "another with --target"
+        )
     return tuple(labels)
 
 

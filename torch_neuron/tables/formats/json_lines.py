@@ -13,7 +13,8 @@ from torch_neuron.tables.files import CELL_BYTES, File
 from torch_neuron.tables.frames import Frame, frame_of
 from torch_neuron.tables.table import check_width, counted
 
-OBJECT = re.compile(rb'\s*\{\s*["}]')
+REMARK = re.compile(r"\s*(#|//|```|$)")  # a comment, the fence of a block of code, or nothing
+OBJECT = re.compile(rb'(\s*+(#|//|```)[^\n]*+)*+\s*+\{\s*["}]')
 LIST_OF_ROWS = re.compile(rb'\s*\[\s*(\{\s*["}]|\[)')
 # A CSV file may begin with a title or a name in brackets, but not with a line like this.
 LIST = re.compile(rb'\s*\[ *(["0-9-]|true|false|null)[^\n\],]*,[^\n\]]*\]\s*(\n|$)')
@@ -31,7 +32,7 @@ def read_json_lines(file: File, text: bytes) -> Frame:
     else:
         rows, lines = [], []
         for number, line in enumerate(io.TextIOWrapper(io.BytesIO(text), "utf-8"), 1):
-            if not line.isspace():
+            if line[0] == "{" or not REMARK.match(line):
                 rows.append(_decode(file, line.rstrip(), number))
                 lines.append(number)
 
