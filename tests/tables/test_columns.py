@@ -48,6 +48,8 @@ def test_a_column_with_a_counters_name_that_counts_nothing_is_an_input(name):
         ("classIndex", COUNTS * 3, "classification", "--task regression"),
         ("true_label", THIRTY.astype(str), "classification", "--task regression"),
         ("label", [3, 5, 7], "classification", "--task regression"),
+        ("target", THIRTY, "classification", "--task regression"),
+        ("target", THIRTY + COUNTS, "regression", "--task classification"),
         ("quality", THIRTY % 6, "classification", "--task regression"),
         ("version", ["3.1", "3.9", "3.10"] * 3, "classification", "--task regression"),
         ("rings", THIRTY, "regression", "--task classification"),
@@ -72,6 +74,11 @@ def test_with_no_name_evenly_used_numbers_are_classes_and_counts_are_not():
     assert load_dataset(np.c_[THIRTY, COUNTS + THIRTY]).target.task == "regression"
     skewed = np.r_[THIRTY, np.zeros(600)]
     assert load_dataset(np.c_[np.arange(900) / 2, skewed]).target.task == "regression"
+
+
+def test_too_many_numbered_classes_are_refused_and_not_made_a_quantity():
+    with pytest.raises(ValueError, match=r"too many for classes.*--task regression"):
+        load_dataset({"x": np.arange(3000), "label": np.arange(3000) % 1001})
 
 
 def test_the_report_names_the_guess_and_the_flag():

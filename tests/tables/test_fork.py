@@ -32,9 +32,16 @@ IMPORT = "from torch_neuron import load_dataset"
         (IMPORT, READ, "4"),
         (f"{IMPORT}; {READ}", READ, 'get_context("spawn")'),
         (f"{IMPORT}; dataset = {READ}", "dataset", 'get_context("spawn")'),
+        (f'{IMPORT}; dataset = load_dataset("t.csv", ignore="colour")', "dataset", "4"),
         ('polars.read_csv("t.csv")', READ, 'get_context("spawn")'),
     ],
-    ids=["nothing read", "a table read", "a dataset handed over", "the user's own polars"],
+    ids=[
+        "nothing read",
+        "a table read",
+        "a dataset handed over",
+        "one of plain numbers",
+        "the user's own polars",
+    ],
 )
 def test_what_the_parent_did_before_the_fork(before, work, printed):
     write(CLEAN)

@@ -258,6 +258,8 @@ def test_comments_below_and_among_the_rows_are_skipped_with_a_note(closing, sepa
 
 def test_a_row_that_starts_like_a_comment_or_like_zlib_is_a_row():
     assert len(plain(write("c,y\n#f00,p\n#0f0,q\n#f00,p\n")).lines) == 3
+    assert len(plain(write("c,y\n# 1,p\nb,q\n# 1,p\n")).lines) == 3
+    assert len(plain(write("Title\nc,y\n# 1,p\n# 2,q\n# 1,p\n")).lines) == 3
     assert len(plain(write("c,y\nx^2,p\nx^3,q\nx^2,p\n")).lines) == 3
     assert len(plain(write('y,c\np,a\nq,"a\n# b"\np,a\nq,"a\n# b"\n'), target="y").lines) == 4
 

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import torch
 
@@ -123,6 +124,11 @@ def test_a_duration_means_the_same_in_any_unit_and_as_text():
     assert load_dataset(frame, "x").truth.tolist() == [90, 172_801, -30, 0.5]
 
 
+def test_a_duration_is_refused_where_training_had_numbers_of_an_unknown_unit():
+    with pytest.raises(ValueError, match="has durations in column 'x', where training had plain"):
+        read_like({"x": [1, 2, 3, 4], "y": Y}, {"x": np.array([2], "m8[s]")})
+
+
 def test_a_model_of_format_version_1_still_counts_a_durations_ticks():
     encoding = Encoding((Column("x", "number"), Column("y", "target")), True, "")
     table, places, notes = Schema(encoding, Target("y"), ()).read({"x": np.array([2], "m8[ms]")})
@@ -172,3 +178,21 @@ def test_predictions_have_the_type_of_the_labels(labels):
     ]
     assert list(result.labels) == frame.y.tolist()
     assert len("".join(result.csv()).splitlines()) == 3
+
+
+@pytest.mark.parametrize(
+    ("values", "inputs"),
+    [
+        (pa.array(DECIMALS, pa.decimal256(50, 3)), NUMBERS),
+        (pa.array(MOMENTS, pa.timestamp("s", "+05:30")), NUMBERS),
+        (pa.array([1, None, 5, 3], pa.time32("s")), NUMBERS),
+        (pa.array(["1", None, "5", "3"], pa.large_string()), NUMBERS),
+        (pa.array(["10", None, "20", "10"]).dictionary_encode(), CHOICES),
+    ],
+    ids=lambda values: str(getattr(values, "type", "")),
+)
+def test_each_type_of_arrow(values, inputs):
+    table = pa.table({"x": values, "y": Y})
+    pq.write_table(table, "t.parquet", row_group_size=2)
+    for data in (table, table.to_pandas(types_mapper=pd.ArrowDtype), "t.parquet"):
+        assert plain(data).inputs.tolist() == inputs

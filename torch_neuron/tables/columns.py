@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from torch_neuron.tables import categories, cells, dates
 from torch_neuron.tables.counters import ID_NAME, is_counter
+from torch_neuron.tables.fork import check_polars_works
 from torch_neuron.tables.table import Table, called, counted, quoted, some
 
 MOST_CATEGORIES = 100_000
@@ -33,6 +34,8 @@ class Column:
     fill: float = 0.0  # stands for a missing number
     flags_missing: bool = False  # a last input is 1 where the cell is missing
     levels: tuple[str, ...] = ()  # the categories, with an input each
+    # Where numbers are due, a model of format version 1 counts a duration's stored ticks.
+    refuses_durations: bool = False
 
     @property
     def inputs(self) -> list[str]:
@@ -52,6 +55,11 @@ class Column:
             return categories.codes(table.columns[j], self.levels)
         if self.kind == "date":
             return dates.days(table, j, self.form)
+        if table.columns[j].dtype == pl.Duration and self.refuses_durations:
+            raise ValueError(
+                f"{table.source} has durations in {called(table.names[j])}, where training had "
+                "plain numbers; turn them into numbers of the same unit"
+            )
         return cells.numbers(table, j, self.form)
 
 
@@ -82,7 +90,8 @@ def interpret(table: Table, j: int, forced: str | None) -> tuple[Column, Parsed]
     if is_text and not (forced or unit or holds_numbers(column, table.decimal)):
         return Column(name, "category", _why_not_numbers(table, j)), column
     advice = ", --categories COLUMN or --ignore COLUMN"
-    return Column(name, "number", form=unit), cells.numbers(table, j, unit, advice)
+    values = cells.numbers(table, j, unit, advice)
+    return Column(name, "number", form=unit, refuses_durations=unit != cells.SECONDS), values
 
 
 def holds_numbers(text: pl.Series, decimal: str | None) -> bool:
@@ -156,6 +165,8 @@ def learn(
     """The encoding of an interpreted column, from `rows` alone."""
     if column.kind in NO_INPUTS:
         return column
+    if column.kind == "category" or ID_NAME.search(column.name):
+        check_polars_works()  # a dataset of plain numbers serves in a forked child too
     if rows is not None:
         parsed = parsed[rows]
     if isinstance(parsed, pl.Series):

@@ -4,7 +4,6 @@ import re
 from typing import Any
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
 from torch_neuron.tables.table import Table, words_of
@@ -46,7 +45,7 @@ def is_counter(
     if _counts_rows(values, positions[present]):
         # Without a header, it is the usual x or time of a regression.
         return table.named or not regression
-    distinct = pl.Series(values).n_unique()
+    distinct = len(np.unique(values))
     if table.named and distinct == len(values) and np.ptp(values) <= 1.25 * len(table):
         return True  # a count that starts elsewhere, or whose rows have been sorted since
     if not is_serial_name or distinct < 0.85 * len(values):

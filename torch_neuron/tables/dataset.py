@@ -13,7 +13,6 @@ from torch_neuron import checks
 from torch_neuron.tables import categories, columns
 from torch_neuron.tables.columns import Column, Parsed, Rows
 from torch_neuron.tables.encoding import AnyEncoding, Encoding, IndexedEncoding
-from torch_neuron.tables.fork import check_polars_works
 from torch_neuron.tables.options import OPTIONS, READING, Expected, Reading, Roles, take
 from torch_neuron.tables.read import files_of, read_table
 from torch_neuron.tables.table import Table, called, counted, quoted
@@ -108,7 +107,6 @@ class Dataset:
 
     def _encode(self, parts: list[Rows], dtype: Any) -> list[Encoded]:
         """Each part of the rows, under the encoding that is learned from the first part."""
-        check_polars_works()
         encoding = self._learn(parts[0])
         target, targets = self.target, self.truth
         if not target.labels and self.scale:

@@ -39,6 +39,7 @@ def date_formats(text: pl.Series) -> list[str]:
         return []
     sample = text.unique(maintain_order=True)
     sample = sample.gather_every(len(sample) // SAMPLE + 1)
+    sample = _respelled(sample)
     counts = {form: _parse(sample, form).count() for form in (*FORMATS, *SHORT_FORMATS)}
     most = max(counts.values())
     if most <= len(sample) / 2:
@@ -56,11 +57,20 @@ def days(table: Table, j: int, known_format: str) -> NDArray[Any]:
     if len(formats) > 1 and known_format not in formats:
         refuse(table, j, filled(text), "could be day or month first; write it as YYYY-MM-DD")
     form = formats[0] if len(formats) == 1 else known_format or FORMATS[0]
-    moments = _parse(text, form)
+    moments = _parse(_respelled(text), form)
     unread = moments.is_null() & filled(text)
     if unread.any():
         refuse(table, j, unread, "is not a date; correct it, or use --missing WORD")
     return _since_1970(moments)
+
+
+def _respelled(text: pl.Series) -> pl.Series:
+    if not matches(text, "[^0-9/-]").any():  # a quick answer, for the commonest spellings
+        return text
+    for pattern, usual in SPELLINGS:
+        if matches(text, pattern).any():
+            text = text.str.replace(pattern, usual)
+    return text
 
 
 def _parse(text: pl.Series, form: str) -> pl.Series:
@@ -68,9 +78,6 @@ def _parse(text: pl.Series, form: str) -> pl.Series:
     shape = SHORT_FORMATS.get(form, "[0-9]{4}")
     text = null_where(text, ~matches(text, shape))
     text = text.str.replace_all("/", "-", literal=True)
-    for pattern, usual in SPELLINGS:
-        if matches(text, pattern).any():
-            text = text.str.replace(pattern, usual)
     moments = pl.Series(dtype=pl.Datetime("us")).clear(len(text))
     for time in TIMES:
         more = text.str.to_datetime(form + time, time_unit="us", strict=False)

@@ -16,8 +16,9 @@ TOTALS = ("total", "totals", "grand total", "sum")
 def read_delimited(
     source: str, text: bytes, reading: Reading, expected: Expected, counted_in: str = "line"
 ) -> Table:
-    text, closing_comments = _without_closing_comments(text)
-    layout = layout_of(source, text, reading, expected)
+    if text.endswith((b"\n\n\n", b"\r\n\r\n\r\n")):  # there may be millions more
+        text = text.rstrip(b"\r\n") + b"\n"
+    text, layout, closing_comments = _above_closing_comments(source, text, reading, expected)
     header = layout.header or []
     start = 1 if layout.has_row_names else 0  # the first column that is kept
     names = column_names((header + [""] * (layout.width - len(header)))[start:])
@@ -70,8 +71,23 @@ def read_delimited(
     return table
 
 
-def _without_closing_comments(text: bytes) -> tuple[bytes, int]:
-    """The text above the comments at its end, and how many those are."""
+def _above_closing_comments(
+    source: str, text: bytes, reading: Reading, expected: Expected
+) -> tuple[bytes, Layout, int]:
+    """The text above the comments at its end, its layout, and how many comments those are."""
+    end, count = _find_closing_comments(text)
+    if count and text[:end].strip():
+        layout = layout_of(source, text[:end], reading, expected)
+        rows = [row for row in layout.sample if len(row) == layout.width]
+        # If rows begin with the same mark, or there are no others, the last lines are rows too.
+        marked = [row for row in rows if row[0].startswith(("#", "%")) and row[0] != "#"]
+        if rows and len(marked) <= len(rows) / 10:
+            return text[:end], layout, count
+    return text, layout_of(source, text, reading, expected), 0
+
+
+def _find_closing_comments(text: bytes) -> tuple[int, int]:
+    """The byte at which the lines at the end that look like comments start, and their number."""
     end = position = len(text)
     count = 0
     while position > 0:
@@ -84,9 +100,7 @@ def _without_closing_comments(text: bytes) -> tuple[bytes, int]:
         elif line.strip(b" \t\r\n,;"):
             break
         position = start
-    # If nothing else is left, these lines are the table, and its cells begin with such a mark.
-    has_rows_above = text.count(b"\n", 0, min(end, 1 << 20)) > 1 or end > 1 << 20
-    return (text[:end], count) if count and has_rows_above else (text, 0)
+    return end, count
 
 
 def _numeric_columns(layout: Layout, missing: list[str]) -> set[int]:

@@ -137,8 +137,14 @@ def open_file(data: Any) -> File:
 def _read_stream(stream: Any) -> File:
     name = getattr(stream, "name", None)
     name = name if isinstance(name, str) and name else "the open file"
-    start = stream.tell() if getattr(stream, "seekable", bool)() else None
-    content = stream.read()
+    try:
+        start = stream.tell() if stream.seekable() else None
+    except (AttributeError, OSError):
+        start = None
+    try:
+        content = stream.read()
+    except UnicodeDecodeError as error:
+        raise ValueError(f"{name} is not {error.encoding} text; open it with mode 'rb'") from None
     if start is not None:
         stream.seek(start)  # so that it can be read again, as validation rows are
     if start and not content:

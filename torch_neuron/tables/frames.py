@@ -1,6 +1,6 @@
 """Makes a `Table` of data whose columns have types: frames, arrays, and dicts or lists of them.
 
-pandas and pyarrow are never imported here. Their objects are known by their attributes.
+The objects of pandas and pyarrow are known by their attributes, so that neither need be imported.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -92,7 +92,7 @@ def _in_common_type(column: pl.Series, missing: list[str]) -> pl.Series:
     dtype = column.dtype
     if dtype in (pl.Date, pl.Datetime):
         return column.dt.epoch("us").cast(pl.Datetime("us"))  # in UTC, whatever its time zone
-    if dtype.is_integer() or dtype in (pl.Boolean, pl.Duration):
+    if dtype in (pl.Boolean, pl.Duration) or (dtype.is_integer() and "128" not in str(dtype)):
         return column
     if dtype.is_numeric():
         return column.cast(pl.Float64).fill_nan(None)
@@ -132,11 +132,10 @@ def frame_of(data: Any) -> Frame:
 def _arrow_frame(data: Any) -> Frame:
     frame = Frame([], [])
     for name, column in zip(data.column_names, data.columns, strict=True):
-        if hasattr(column.type, "index_type"):  # Arrow's categories are a "dictionary"
+        if _is_categorical(column.type):
             frame.declared[name] = "category"
-            column = column.cast(column.type.value_type)
         frame.names.append(name)
-        frame.columns.append(pl.Series(column))
+        frame.columns.append(_arrow_series(column))
 
     # pandas notes its index and its categories on the way into Arrow or Parquet.
     noted = data.schema.pandas_metadata or {}
@@ -160,11 +159,33 @@ def _pandas_frame(data: Any) -> Frame:
 def _named_columns(pairs: Iterable[tuple[Any, Any]]) -> Frame:
     frame = Frame([], [])
     for name, values in pairs:
-        if hasattr(getattr(values, "dtype", None), "categories"):
+        if _is_categorical(getattr(values, "dtype", None)):
             frame.declared[str(name)] = "category"
         frame.names.append(str(name))
         frame.columns.append(as_series(name, values))
     return frame
+
+
+def _is_categorical(dtype: Any) -> bool:
+    """Whether this is pandas' categorical type, or Arrow's, which is called a dictionary."""
+    dtype = getattr(dtype, "pyarrow_dtype", dtype)
+    return hasattr(dtype, "categories") or hasattr(dtype, "index_type")
+
+
+def _arrow_series(column: Any) -> pl.Series:
+    """An Arrow column, first made one of the types that polars takes."""
+    import pyarrow
+
+    column = column.combine_chunks() if hasattr(column, "chunks") else column
+    if pyarrow.types.is_dictionary(column.type):
+        return _arrow_series(column.dictionary).gather(pl.Series(column.indices))
+    if isinstance(column.type, pyarrow.BaseExtensionType):
+        column = column.storage
+    if pyarrow.types.is_timestamp(column.type):
+        column = column.cast(pyarrow.timestamp(column.type.unit))  # in UTC
+    elif pyarrow.types.is_decimal(column.type):
+        column = column.cast(pyarrow.string()).cast(pyarrow.float64())  # to the nearest float
+    return pl.Series(column)
 
 
 def as_series(name: Any, values: Any) -> pl.Series:
@@ -180,7 +201,7 @@ def as_series(name: Any, values: Any) -> pl.Series:
     array = array.ravel()
     kind = array.dtype.kind
     if kind == "O":
-        return _object_series(array)
+        return _object_series(array.tolist())
     if kind == "S":
         return pl.Series(np.char.decode(array, "utf-8", "replace"))
     if kind == "U":  # NumPy does not check that these are characters, and nor does polars
@@ -206,7 +227,7 @@ def _pandas_series(name: Any, array: Any) -> pl.Series:
         codes = cells.null_where(pl.Series(array.codes), is_missing)
         return as_series(name, dtype.categories).gather(codes)
     if hasattr(dtype, "pyarrow_dtype") or getattr(dtype, "storage", "") == "pyarrow":
-        return pl.Series(array.__arrow_array__())
+        return _arrow_series(array.__arrow_array__())
     if hasattr(dtype, "tz"):
         return as_series(name, np.asarray(array.tz_convert(None)))
     if hasattr(dtype, "numpy_dtype") and dtype.kind in "biuf":
@@ -230,18 +251,27 @@ def _as_array(values: Any) -> NDArray[Any]:
     return np.asarray(values, None if hasattr(values, "dtype") else object)
 
 
-def _object_series(array: NDArray[Any]) -> pl.Series:
+def _object_series(values: list[Any]) -> pl.Series:
     """Python objects as booleans or numbers if they are all such, and otherwise as text."""
-    values = [None if _is_missing(value) else value for value in array.tolist()]
     types = set(map(type, values)) - {type(None)}
-    is_boolean = [issubclass(kind, bool | np.bool_) for kind in types]
-    if types and all(is_boolean):
-        return pl.Series([None if value is None else bool(value) for value in values])
-    if types and not any(is_boolean) and all(issubclass(kind, Real) for kind in types):
-        convert = int if all(issubclass(kind, Integral) for kind in types) else float
-        if all(value is None or abs(value) < 2**63 for value in values):
-            return pl.Series([None if value is None else convert(value) for value in values])
-    return pl.Series([None if value is None else str(value) for value in values], dtype=pl.String)
+    if types <= {str}:
+        return pl.Series(values, dtype=pl.String)
+    if types == {float}:
+        return pl.Series(values, dtype=pl.Float64)
+    if types not in ({int}, {bool}):
+        values = [None if _is_missing(value) else value for value in values]
+        types = set(map(type, values)) - {type(None)}
+
+    convert: Any = str
+    if types and types <= {bool, np.bool_}:
+        convert = bool
+    elif types and bool not in types and all(issubclass(kind, Real) for kind in types):
+        largest = max(map(abs, filter(None, values)), default=0)
+        if largest < 2**63:
+            convert = int if all(issubclass(kind, Integral) for kind in types) else float
+    if types != {convert}:
+        values = [None if value is None else convert(value) for value in values]
+    return pl.Series(values, dtype=convert)
 
 
 def _is_missing(value: Any) -> bool:

@@ -104,7 +104,8 @@ def _without_comment_mark(record: Record, width: int) -> Record:
 
 def _has_row_names(text: bytes, head: list[Record], separator: str) -> bool:
     """R's write.table starts each row with a name of its own, which has no cell in the header."""
-    first, body = head[0], head[1:]
+    first = head[0]
+    body = [record for record in head[1:] if not record.is_comment]
     width = len(first.cells) + 1
     if not body or first.filled < len(first.cells) or body[0].line > first.line + 1:
         return False

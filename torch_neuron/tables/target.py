@@ -138,17 +138,19 @@ def _task_of_numbers(values: pl.Series, name: str | None) -> tuple[str, str]:
     distinct = values.n_unique()
     if distinct <= 2:
         return "classification", ""
-    if distinct > MOST_CLASSES:
-        return "regression", ""
     repeats = distinct <= len(values) / 2
     few = distinct <= FEW_CLASSES
     if (values != values.round()).any():
-        return "regression", f"its {distinct} values are not all whole" if few and repeats else ""
+        guess = f"its {distinct} values are not all whole" if few and repeats else ""
+        return "regression", guess
     if few and repeats:
         return "classification", f"it has only {distinct} whole numbers"
     if name is not None and (few or repeats) and _names_classes(name):
         return "classification", "it has whole numbers under such a name"
-    if name is None and repeats and _numbers_classes_evenly(values):
+    if distinct > MOST_CLASSES:
+        return "regression", ""
+    says_nothing = name is None or words_of(name) == ["target"]
+    if says_nothing and repeats and _numbers_classes_evenly(values):
         return "classification", f"it has {distinct} whole numbers in a row, each about as often"
     if few:
         return "regression", f"it has {distinct} whole numbers in only {len(values)} rows"
@@ -186,7 +188,7 @@ def _labels_of(table: Table, j: int, as_asked: bool) -> tuple[str, ...]:
     if distinct > MOST_CLASSES:
         raise ValueError(
             f"{many}, too many for classes (the limit is {MOST_CLASSES:,}); choose another with "
-            "--target"
+            "--target or, if it is a quantity, use --task regression"
         )
     if not as_asked and distinct > FEW_CLASSES and distinct > len(column) / 2:
         raise ValueError(

@@ -7,6 +7,7 @@ from dataclasses import replace
 from itertools import chain
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from torch_neuron.tables.files import CELL_BYTES, File
@@ -59,6 +60,10 @@ def read_json_lines(file: File, text: bytes) -> Frame:
 
 
 def _decode(file: File, text: str, first_line: int) -> Any:
+    try:
+        return msgspec.json.decode(text)
+    except (msgspec.DecodeError, RecursionError, ValueError):
+        pass  # Python's json is slower, but it reads the NaN that it writes, and places a fault
     try:
         return json.loads(text)
     except json.JSONDecodeError as error:

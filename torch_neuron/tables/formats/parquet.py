@@ -30,9 +30,11 @@ def read_parquet(file: File) -> Frame:
         table.validate(full=True)
         file.check_size(sum(_text_size(column) for column in table.columns))
 
-        frame = frame_of(table.cast(pyarrow.schema(flat, schema.metadata)))
+        frame = frame_of(table)
+        # Of those columns of codes, only the ones that the file stored as such are categories.
+        noted = frame_of(pyarrow.schema(flat, schema.metadata).empty_table())
     unread = [name for name in schema.names if name not in frame.names]
-    return replace(frame, unread=unread)
+    return replace(frame, declared=noted.declared, index=noted.index, unread=unread)
 
 
 def _stated_size(metadata: Any) -> int:

@@ -42,9 +42,10 @@ def read_workbook(file: File, reading: Reading, expected: Expected) -> Table:
     table = read_delimited(file.name, content, replace(reading, separator=";"), expected, "row")
 
     # A column in which the workbook has only numbers, or only booleans, keeps that type.
+    missing = set(cells.missing_words(reading))
     body = [rows[line - 1] for line in table.lines.tolist()]
     for j in range(len(table.columns)):
-        values = [row[j] for row in body]
+        values = [None if row[j] in missing else row[j] for row in body]
         types = set(map(type, values)) - {type(None)}
         if types == {bool} or (types and types <= {int, float}):
             column = as_series(table.names[j], values)
