@@ -99,6 +99,8 @@ def separable(
     is_problem = data.suffix.lower() == ".toml"
     question = _problem(data, options) if is_problem else _table(data, options)
     found = _labelled(separability(question.inputs, question.targets), question.labels)
+    if plot is not None:  # The picture comes first, so that a closed pipe cannot cost it.
+        _draw(found, question, plot)
     if as_json:
         facts = found.to_dict(question.numbers)
         facts["inputs"] = question.names
@@ -108,8 +110,6 @@ def separable(
         print(found.describe(question.names, question.numbers, question.row_word))
         for name, why in question.left_out.items():
             print(f"This answer leaves out column {name!r}: {why}.")
-    if plot is not None:
-        _draw(found, question, plot)
 
 
 def _labelled(found: "Separability", labels: Sequence[object]) -> "Separability":

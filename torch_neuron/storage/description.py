@@ -114,6 +114,8 @@ def validated(values: Any) -> Description:
         return msgspec.convert(values, Description)
     except msgspec.ValidationError as error:
         raise ValueError(str(error)) from None
+    except (OverflowError, SystemError):  # msgspec before 0.22 fails so on a huge whole number.
+        raise ValueError("a number is out of range") from None
 
 
 def require(condition: bool, fault: str) -> None:
