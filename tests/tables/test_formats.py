@@ -151,7 +151,7 @@ def test_json_lines_may_leave_out_values_and_mix_their_types():
         {"y": 1, "x": 1, "on": False},
         {"x": float("nan"), "on": None, "y": 0},
     ]
-    dataset = load_dataset(write("\r\n".join(map(json.dumps, rows))), scale=False)
+    dataset = load_dataset(write("# made up\n" + "\r\n".join(map(json.dumps, rows))), scale=False)
     inputs = dataset.encode().inputs.tolist()
     assert inputs == [[3, 1, 0, 0, 1], [5, 0, 0, 1, 0], [1, 0, 1, 0, 0], [3, 1, 0, 0, 1]]
     assert dataset.target.classes.tolist() == [0, 1]
@@ -258,6 +258,8 @@ def test_comments_below_and_among_the_rows_are_skipped_with_a_note(closing, sepa
 
 def test_a_row_that_starts_like_a_comment_or_like_zlib_is_a_row():
     assert len(plain(write("c,y\n#f00,p\n#0f0,q\n#f00,p\n")).lines) == 3
+    assert len(plain(write("c,y\n# 1,p\nb,q\n# 1,p\n")).lines) == 3
+    assert len(plain(write("Title\nc,y\n# 1,p\n# 2,q\n# 1,p\n")).lines) == 3
     assert len(plain(write("c,y\nx^2,p\nx^3,q\nx^2,p\n")).lines) == 3
     assert len(plain(write('y,c\np,a\nq,"a\n# b"\np,a\nq,"a\n# b"\n'), target="y").lines) == 4
 

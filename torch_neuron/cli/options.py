@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Collection
+from inspect import Parameter
 from typing import Annotated, Any
 
 import typer
@@ -19,7 +20,9 @@ def option(value: str, text: str) -> Any:
 
 
 def _flag(kind: Any, text: str, value: str | None = None, names: str | None = None) -> Any:
-    flag = typer.Option(*filter(None, [names]), help=text, metavar=value, show_default=False)
+    """A flag that is None unless it is typed. Typer makes its name, unless `names` are given."""
+    spellings = [names] if names else []
+    flag = typer.Option(*spellings, help=text, metavar=value, show_default=False)
     return Annotated[kind | None, flag]
 
 
@@ -90,9 +93,11 @@ TRAINING = COLUMNS | WEIGHTS | READING | NEURON | SETTINGS
 
 
 def _batch_size(text: str) -> int | None:
-    if text != "all" and not text.isdecimal():
+    if text == "all":
+        return None
+    if not text.isdecimal():
         raise ValueError(f"--batch-size must be a whole number or 'all', not {text!r}")
-    return None if text == "all" else int(text)
+    return int(text)
 
 
 def _hidden(text: str) -> tuple[int, ...]:
@@ -122,12 +127,12 @@ PARSERS: dict[str, Callable[[str], Any]] = {
 }
 
 
-def _typed(values: dict[str, Any], names: Collection[str]) -> dict[str, Any]:
-    """Take the flags with these names out of `values`, and return those that the user typed."""
+def _take_typed(values: dict[str, Any], flags: Flags) -> dict[str, Any]:
+    """Remove a group's flags from `values`, and return those that the user typed."""
     typed = {}
-    for name in names:
-        value = values.pop(name)
-        if value not in (None, []):
+    for name in flags:
+        value = values.pop(name, None)
+        if value is not None and value != []:
             typed[name] = PARSERS[name](value) if name in PARSERS else value
     return typed
 
@@ -138,25 +143,25 @@ def with_flags(*, without: Collection[str] = (), **groups: Flags) -> Callable[[C
     @with_flags(options=READING | COLUMNS)
     def command(data: Path, options: dict[str, Any]) -> None: ...
     """
-    kept = {}
-    for group, flags in groups.items():
-        kept[group] = {name: flag for name, flag in flags.items() if name not in without}
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
-        def with_each_flag(**values: Any) -> None:
-            grouped = {group: _typed(values, flags) for group, flags in kept.items()}
-            command(**values, **grouped)
+        def with_groups(**values: Any) -> None:
+            for group, flags in groups.items():
+                values[group] = _take_typed(values, flags)
+            command(**values)
 
-        # Typer reads the signature, so there each group makes way for its flags.
+        # Typer makes a flag of each parameter, so it is shown one for every flag of the groups.
         own = inspect.signature(command).parameters.values()
         parameters = [parameter for parameter in own if parameter.name not in groups]
-        keyword = inspect.Parameter.KEYWORD_ONLY
-        for flags in kept.values():
+        for flags in groups.values():
             for name, flag in flags.items():
-                parameters.append(inspect.Parameter(name, keyword, default=None, annotation=flag))
-        with_each_flag.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        with_each_flag.__annotations__ = {p.name: p.annotation for p in parameters}
-        return with_each_flag
+                if name not in without:
+                    parameters.append(
+                        Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=flag)
+                    )
+        with_groups.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        with_groups.__annotations__ = {each.name: each.annotation for each in parameters}
+        return with_groups
 
     return decorate

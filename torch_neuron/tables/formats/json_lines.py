@@ -7,13 +7,15 @@ from dataclasses import replace
 from itertools import chain
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from torch_neuron.tables.files import CELL_BYTES, File
 from torch_neuron.tables.frames import Frame, frame_of
 from torch_neuron.tables.table import check_width, counted
 
-OBJECT = re.compile(rb'\s*\{\s*["}]')
+REMARK = re.compile(r"\s*(#|//|```|$)")  # a comment, the fence of a block of code, or nothing
+OBJECT = re.compile(rb'(\s*+(#|//|```)[^\n]*+)*+\s*+\{\s*["}]')
 LIST_OF_ROWS = re.compile(rb'\s*\[\s*(\{\s*["}]|\[)')
 # A CSV file may begin with a title or a name in brackets, but not with a line like this.
 LIST = re.compile(rb'\s*\[ *(["0-9-]|true|false|null)[^\n\],]*,[^\n\]]*\]\s*(\n|$)')
@@ -31,7 +33,7 @@ def read_json_lines(file: File, text: bytes) -> Frame:
     else:
         rows, lines = [], []
         for number, line in enumerate(io.TextIOWrapper(io.BytesIO(text), "utf-8"), 1):
-            if not line.isspace():
+            if line[0] == "{" or not REMARK.match(line):
                 rows.append(_decode(file, line.rstrip(), number))
                 lines.append(number)
 
@@ -58,6 +60,10 @@ def read_json_lines(file: File, text: bytes) -> Frame:
 
 
 def _decode(file: File, text: str, first_line: int) -> Any:
+    try:
+        return msgspec.json.decode(text)
+    except (msgspec.DecodeError, RecursionError, ValueError):
+        pass  # Python's json is slower, but it reads the NaN that it writes, and places a fault
     try:
         return json.loads(text)
     except json.JSONDecodeError as error:
