@@ -15,7 +15,17 @@ import torch
 
 from tests.common import GATE, ROOT, XOR
 from tests.storage.common import STUDENTS, VERSION_1, put_together, take_apart
-from torch_neuron import DivergenceError, Network, TableModel, export_onnx, fit, load, load_run, save, train_table
+from torch_neuron import (
+    DivergenceError,
+    Network,
+    TableModel,
+    export_onnx,
+    fit,
+    load,
+    load_run,
+    save,
+    train_table,
+)
 
 SAMPLES = json.loads((VERSION_1 / "expected.json").read_text())
 VALUES = [None, True, False, 0, 1, 2, -1, 10**9, 10**30, 10**400, 0.5, -0.0, 1e-320, 1e308]

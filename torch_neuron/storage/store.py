@@ -148,6 +148,8 @@ def _unpack_table(table: Table, neuron: Model, run: Run, tensors: Tensors) -> Ta
     encoding: AnyEncoding = table.encoding or unpack_features(inputs, table.sparse, tensors)
     require(len(encoding.scale) == inputs, "the columns do not match the weights")
     require(table.target.outputs == outputs, "the labels do not match the weights")
+    if not table.target.labels:
+        require(layers[-1].formulas.linear, "the target is a number, but the output is not linear")
     return TableModel(
         encoding=encoding,
         target=table.target,
