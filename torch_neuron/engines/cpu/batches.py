@@ -31,6 +31,8 @@ vector: Any = None
 register: Any = None
 WIDTH = REGISTER_WIDTH = 8
 SPARSE = False
+TRANSPOSED = False  # The inputs are laid out like a hidden layer's y, which pays for many states.
+GRADIENT = False  # Scoring also leaves the sum of δ·x in memory.
 
 
 def train_batches(x: Any, task: Any, result: Any, memory: Any, totals: Any) -> None:
@@ -47,7 +49,7 @@ def train_batches(x: Any, task: Any, result: Any, memory: Any, totals: Any) -> N
                 for at in range(start, end, BLOCK):
                     count = min(BLOCK, end - at)
                     load_labels(memory, last, task.targets, task.sample_weight, order[at:][:count])
-                    forward(memory, layers, x, order[at:], count, peak, task.input_size, False)
+                    forward(memory, layers, x, order[at:], count, peak, task.input_size)
                     finish_output(memory, last, count, result.metrics[epoch, trial], in_full)
                     backward(memory, layers, x, order[at:], count)
                 rates = rates_of(register(), task, trial, epoch)
@@ -56,29 +58,23 @@ def train_batches(x: Any, task: Any, result: Any, memory: Any, totals: Any) -> N
             save_trial(memory, totals, plane, task.places, 0, result, epoch, trial)
 
 
-def score_states(
-    x: Any, task: Any, metrics: Any, memory: Any, transposed: bool, with_gradient: bool
-) -> None:
-    """Add to `metrics` (states, 5) those of the task's rows under each of its parameter vectors.
-
-    With many states it pays to have the inputs `transposed`, like the signals of a hidden layer.
-    `with_gradient` also leaves the sum of δ·x in memory.
-    """
+def score_states(x: Any, task: Any, metrics: Any, memory: Any) -> None:
+    """Add to `metrics` (states, 5) those of the task's rows under each of its parameter vectors."""
     layers, order = task.layers, task.rows[0, 0]
     last, peak = layers[len(layers) - 1], 0.0
     for at in range(0, len(order), BLOCK):
         count = min(BLOCK, len(order) - at)
         load_labels(memory, last, task.targets, task.sample_weight, order[at:][:count])
-        if not SPARSE and transposed:
+        if TRANSPOSED:
             for k in range(count):
                 for j in range(x.shape[1]):
                     memory[layers[0].x + j * last.stride + k] = x[order[at + k], j]
         for state in range(len(task.params)):
             if at == 0 or len(task.params) > 1:
                 peak = load_plane(memory, 0, task.places, task.params, state)
-            forward(memory, layers, x, order[at:], count, peak, task.input_size, transposed)
+            forward(memory, layers, x, order[at:], count, peak, task.input_size)
             finish_output(memory, last, count, metrics[state], True)
-            if with_gradient:
+            if GRADIENT:
                 backward(memory, layers, x, order[at:], count)
 
 
@@ -91,7 +87,6 @@ def forward(
     count: int,
     peak: float,
     input_size: float,
-    transposed: bool,
 ) -> None:
     """The hidden layers' y and the last layer's z, for the first `count` of `rows`."""
     for number in range(len(layers)):
@@ -101,7 +96,7 @@ def forward(
             offset = fill(vector(), cell(memory, layer.b + unit) - layer.threshold)
             for lane in range(0, count, WIDTH):
                 store(memory, layer.z + unit * stride + lane, offset)
-        if number == 0 and not transposed:
+        if number == 0 and not TRANSPOSED:
             _add_first_sums(memory, layer, x, rows, count)
         else:
             w, shape = (layer.w, layer.unit_stride), (layer.outputs, layer.inputs, count)

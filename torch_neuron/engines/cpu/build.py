@@ -15,6 +15,7 @@ from llvmlite.binding import get_host_cpu_features
 from torch_neuron.engines import order, reference
 from torch_neuron.engines.cpu import elementary, simd
 from torch_neuron.engines.cpu.cache import enable_cache
+from torch_neuron.engines.cpu.helpers import helper
 from torch_neuron.engines.formulas import Translator
 
 REGISTER = 64 if get_host_cpu_features().get("avx512f") else 32  # The bytes in a vector register.
@@ -34,12 +35,7 @@ PRIMITIVES = {
 }
 
 
-def _compile_helper(function: FunctionType) -> Any:
-    inline = not getattr(function, "is_subroutine", False)
-    return numba.njit(function, forceinline=inline, no_cpython_wrapper=True, **OPTIONS)
-
-
-TRANSLATOR = Translator(PRIMITIVES, _compile_helper)
+TRANSLATOR = Translator(PRIMITIVES, helper)
 
 
 @cache

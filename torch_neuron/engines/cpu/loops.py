@@ -47,6 +47,10 @@ def scoring_loop(job: Job, data: Data, transposed: bool) -> Loop:
     return _batches(score_states, job, data, transposed)
 
 
+def gradient_loop(job: Job) -> Loop:
+    return _batches(score_states, job, job.data, gradient=True)
+
+
 def record_scoring_loop(job: Job) -> Loop:
     """The loop that turns the z that a row-by-row loop recorded into metrics."""
     # It needs room for the last layer's signals alone, so that layer is given a single input.
@@ -82,7 +86,7 @@ def _lanes(job: Job, registers: int) -> int:
     return registers * REGISTER // job.dtype.itemsize
 
 
-def _batches(function: Any, job: Job, data: Data, transposed: bool = False) -> Loop:
+def _batches(function: Any, job: Job, data: Data, transposed: bool = False, gradient: bool = False) -> Loop:
     width = _lanes(job, 2)
     stride = BLOCK + _lanes(job, 1)  # With a power of two, the units would evict each other.
     if data.sparse:
@@ -94,6 +98,7 @@ def _batches(function: Any, job: Job, data: Data, transposed: bool = False) -> L
         wanted = Arrangement(width, stride, input_room=room)
     # An update comes only once in a batch, so one build serves with or without each feature.
     constants = {"MOMENTUM": True, "DECAY": True, "TIES": True, "TILE": REGISTER // 16}
+    constants |= {"TRANSPOSED": transposed, "GRADIENT": gradient}
     return _loop(function, job, data, wanted, Formulas.of_tables(job), WIDTH=width, **constants)
 
 

@@ -60,7 +60,7 @@ def move(memory: Any, at: int, plane: int, delta_x: Any, rates: Any, eps: Any) -
     carried: Any = momentum if MOMENTUM else None
     decay: Any = weight_decay if DECAY else None
     _, change, w = update(w, previous, delta_x, lr, carried, decay, exact)
-    if TIES:
+    if TIES and eps > 0:
         w = without_residue(w, change, load(w, memory, at + INITIAL * plane), eps)
     if MOMENTUM:
         store(memory, at + CHANGE * plane, change)
