@@ -37,7 +37,9 @@ def summed_loss(setup: Setup, tensors: list[Tensor], batch: Batch) -> tuple[Tens
         losses = functional.binary_cross_entropy_with_logits(a, batch.t, reduction="none")
     else:
         y = last.activation.f(a)
-        losses = loss_of(reference.target(setup, batch.t, y.detach()), y, z, last.gain, setup.margin)
+        losses = loss_of(
+            reference.target(setup, batch.t, y.detach()), y, z, last.gain, setup.margin
+        )
     if batch.sample_weight is not None:
         losses = losses * batch.sample_weight
     return losses.sum(), z.detach()

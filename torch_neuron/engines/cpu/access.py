@@ -21,6 +21,12 @@ def _place(context: Any, builder: Any, kind: Any, array: Any, index_kind: Any, i
     return array, at[-1], cgutils.get_item_pointer(context, builder, kind, array, at)
 
 
+def address_of(
+    context: Any, builder: Any, kind: Any, array: Any, index_kind: Any, index: Any
+) -> Any:
+    return _place(context, builder, kind, array, index_kind, index)[2]
+
+
 def _convert(builder: Any, value: Any, source: Any, lane: Any) -> Any:
     wanted = ir.VectorType(lane, value.type.count)
     if value.type == wanted:
@@ -73,7 +79,7 @@ def cell(_: Any, array: Any, index: Any) -> Any:
     """array[index], without the test for a negative index."""
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        *_, address = _place(context, builder, array, args[0], index, args[1])
+        address = address_of(context, builder, array, args[0], index, args[1])
         return context.unpack_value(builder, array.dtype, address, align=1)
 
     return array.dtype(array, index), emit
@@ -81,7 +87,7 @@ def cell(_: Any, array: Any, index: Any) -> Any:
 
 def _storer(kind: Any, index: Any, vector: Any, add: bool) -> Any:
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        *_, address = _place(context, builder, kind, args[0], index, args[1])
+        address = address_of(context, builder, kind, args[0], index, args[1])
         value = _convert(builder, args[2], vector.dtype, context.get_data_type(kind.dtype))
         address = builder.bitcast(address, value.type.as_pointer())
         if add:
@@ -108,7 +114,7 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
     """Start bringing array[index] into the cache. Harmless out of bounds."""
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        *_, address = _place(context, builder, array, args[0], index, args[1])
+        address = address_of(context, builder, array, args[0], index, args[1])
         address = builder.bitcast(address, cgutils.voidptr_t)
         kind = ir.FunctionType(ir.VoidType(), [address.type, I32, I32, I32])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
@@ -116,3 +122,10 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
         return context.get_dummy_value()
 
     return types.none(array, index), emit
+
+
+@intrinsic
+def cells_a_line(_: Any, array: Any) -> Any:
+    """How many of the array's cells fill a cache line, as a constant that the compiler knows."""
+    count = 512 // getattr(array.dtype, "bitwidth", 8)
+    return types.intp(array), lambda context, *_: context.get_constant(types.intp, count)

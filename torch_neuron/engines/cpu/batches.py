@@ -13,6 +13,7 @@ from torch_neuron.engines.cpu.near_ties import resolve_row
 from torch_neuron.engines.cpu.params import (
     after_update,
     bias_rates,
+    is_time_to_flush,
     load_plane,
     load_trial,
     move,
@@ -23,42 +24,58 @@ from torch_neuron.engines.cpu.params import (
 )
 from torch_neuron.engines.cpu.products import add_dots, add_product
 from torch_neuron.engines.cpu.rows import copy_row, prefetch_row, prefetch_sparse_row, sparse_dot
-from torch_neuron.engines.cpu.simd import fill, largest, maximum, total
+from torch_neuron.engines.cpu.simd import fill, largest, maximum, repeat, total
+from torch_neuron.engines.cpu.team import meet
 from torch_neuron.engines.cpu.units import activate, hidden_delta, near_tie_bound, signal
 
 # Set for each build.
 vector: Any = None
 register: Any = None
+four: Any = None  # It gives a vector of four lanes.
 WIDTH = REGISTER_WIDTH = 8
 SPARSE = False
 TRANSPOSED = False  # The inputs are laid out like a hidden layer's y, which pays for many states.
 GRADIENT = False  # Scoring also leaves the sum of δ·x in memory.
 
 
-def train_batches(x: Any, task: Any, result: Any, memory: Any, totals: Any) -> None:
-    """Train each trial through each epoch, with one update from the mean of each batch."""
-    layers, n = task.layers, task.rows.shape[2]
+def train_batches(x: Any, task: Any, result: Any, memory: Any, totals: Any, member: Any) -> None:
+    """Train each trial through each epoch, with one update from the mean of each batch.
+
+    Every member of a `team` runs this. What cannot be shared out is done by the first.
+    """
+    layers, n, leads = task.layers, task.rows.shape[2], member.number == 0
     last, plane = layers[len(layers) - 1], layers[0].plane
-    in_full = len(task.order) == 1
     for trial in range(len(task.order)):
-        peak = load_trial(memory, task, trial, 0)
+        if leads:
+            memory[last.peak] = load_trial(memory, task, trial, 0)
+        meet(member)
+        peak = memory[last.peak]
         for epoch in range(task.rows.shape[1]):
-            order = task.rows[task.order[trial], epoch]
+            order, metrics = task.rows[task.order[trial], epoch], result.metrics[epoch, trial]
+            rates = rates_of(register(), task, trial, epoch)
             for start in range(0, n, task.batch_size):
                 end = min(start + task.batch_size, n)
                 for at in range(start, end, BLOCK):
-                    count = min(BLOCK, end - at)
-                    load_labels(memory, last, task.targets, task.sample_weight, order[at:][:count])
-                    forward(memory, layers, x, order[at:], count, peak, task.input_size)
-                    finish_output(memory, last, count, result.metrics[epoch, trial], in_full)
-                    backward(memory, layers, x, order[at:], count)
-                rates = rates_of(register(), task, trial, epoch)
-                peak = max(peak, apply_sums(memory, layers, rates, end - start))
-                after_update(memory, totals, plane, start // task.batch_size, end == n)
-            save_trial(memory, totals, plane, task.places, 0, result, epoch, trial)
+                    rows, count = order[at:], min(BLOCK, end - at)
+                    forward(memory, member, x, rows, count, peak, task.input_size)
+                    if leads:
+                        load_labels(memory, last, task.targets, task.sample_weight, rows[:count])
+                        finish_output(memory, last, count, metrics, task.in_full)
+                    meet(member)
+                    backward(memory, member, layers, x, rows, count)
+                peak = max(peak, apply_sums(memory, member.layers, rates, end - start))
+
+                updates = start // task.batch_size
+                if len(totals) or is_time_to_flush(updates, end == n):
+                    meet(member)
+                    if leads:
+                        after_update(memory, totals, plane, updates, end == n)
+                    if leads and end == n:
+                        save_trial(memory, totals, plane, task.places, 0, result, epoch, trial)
+                    meet(member)
 
 
-def score_states(x: Any, task: Any, metrics: Any, memory: Any) -> None:
+def score_states(x: Any, task: Any, metrics: Any, memory: Any, member: Any) -> None:
     """Add to `metrics` (states, 5) those of the task's rows under each of its parameter vectors."""
     layers, order = task.layers, task.rows[0, 0]
     last, peak = layers[len(layers) - 1], 0.0
@@ -72,16 +89,16 @@ def score_states(x: Any, task: Any, metrics: Any, memory: Any) -> None:
         for state in range(len(task.params)):
             if at == 0 or len(task.params) > 1:
                 peak = load_plane(memory, 0, task.places, task.params, state)
-            forward(memory, layers, x, order[at:], count, peak, task.input_size)
+            forward(memory, member, x, order[at:], count, peak, task.input_size)
             finish_output(memory, last, count, metrics[state], True)
             if GRADIENT:
-                backward(memory, layers, x, order[at:], count)
+                backward(memory, member, layers, x, order[at:], count)
 
 
 @subroutine
 def forward(
     memory: Any,
-    layers: Any,
+    member: Any,
     x: Any,
     rows: Any,
     count: int,
@@ -89,6 +106,7 @@ def forward(
     input_size: float,
 ) -> None:
     """The hidden layers' y and the last layer's z, for the first `count` of `rows`."""
+    layers = member.layers
     for number in range(len(layers)):
         layer = layers[number]
         stride = layer.stride
@@ -109,6 +127,7 @@ def forward(
                     resolve_row(memory, layer, x, rows[k], k, bound, 1.0)
             if number < len(layers) - 1:
                 activate(memory, layer, lane)
+        meet(member)
 
 
 def _add_first_sums(memory: Any, layer: Any, x: Any, rows: Any, count: int) -> None:
@@ -122,20 +141,26 @@ def _add_first_sums(memory: Any, layer: Any, x: Any, rows: Any, count: int) -> N
                 memory[layer.z + unit * layer.stride + k] += net
     else:
         length = layer.unit_stride
-        ahead = max(4, min(32, 1024 // length))
-        for start in range(0, count, 4):
-            for k in range(start, min(start + 4, count)):
+        # While a group of rows is worked on, the next is on its way from main memory.
+        group = 32 if length <= 64 else 16 if length <= 128 else 4
+        start = 0
+        while start < count:
+            end = min(start + group, count)
+            for k in range(start, end):
                 copy_row(memory, layer.x + k * length, x, cell(rows, k))
-                prefetch_row(x, cell(rows, min(k + ahead, last)))
+                prefetch_row(x, cell(rows, min(k + group, last)))
             z, inputs = (layer.z + start, layer.stride), (layer.x + start * length, length)
-            add_dots(memory, z, inputs, (layer.w, length), (layer.outputs, 4, layer.inputs))
+            add_dots(
+                memory, z, inputs, (layer.w, length), (layer.outputs, end - start, layer.inputs)
+            )
+            start = end
 
 
 @subroutine
-def backward(memory: Any, layers: Any, x: Any, rows: Any, count: int) -> None:
+def backward(memory: Any, member: Any, layers: Any, x: Any, rows: Any, count: int) -> None:
     """From the last layer's δ, find the others, and add each parameter's δ·x to its sum."""
     for number in range(len(layers) - 1, -1, -1):
-        layer = layers[number]
+        layer = member.layers[number]
         stride, sums = layer.stride, SUM * layer.plane
         deltas, weight_sums = (layer.delta, stride), (sums + layer.w, layer.unit_stride)
         for unit in range(layer.outputs):
@@ -147,7 +172,8 @@ def backward(memory: Any, layers: Any, x: Any, rows: Any, count: int) -> None:
         if number > 0:
             shape = layer.outputs, layer.inputs, count
             add_dots(memory, weight_sums, (layer.x, stride), deltas, shape)
-            _hidden_deltas(memory, layers[number - 1], layer, count)
+            _hidden_deltas(memory, member.layers[number - 1], layers[number], count)
+            meet(member)
         elif SPARSE:
             _add_sparse_sums(memory, layer, x, rows, count)
         else:
@@ -160,7 +186,7 @@ def _hidden_deltas(memory: Any, layer: Any, above: Any, count: int) -> None:
     for unit in range(layer.outputs):
         for lane in range(0, count, WIDTH):
             store(memory, layer.delta + unit * stride + lane, vector())
-    deltas, transposed_w = (layer.delta, stride), (above.w, 1)
+    deltas, transposed_w = (layer.delta, stride), (above.w + layer.first_unit, 1)
     shape = layer.outputs, above.outputs, count
     add_product(memory, deltas, transposed_w, above.unit_stride, (above.delta, stride), shape)
     for unit in range(layer.outputs):
@@ -186,11 +212,21 @@ def apply_sums(memory: Any, layers: Any, rates: Any, rows: int) -> Any:
     peak = register()
     share = 1 / fill(peak, rows)
     for layer in layers:
-        plane, eps, biases = layer.plane, layer.eps, layer.b
-        for_weights, for_biases = weight_rates(rates, layer), bias_rates(rates, layer)
-        for at in range(layer.w, biases + layer.outputs, REGISTER_WIDTH):
-            delta_x = load(peak, memory, at + SUM * plane) * share
-            store(memory, at + SUM * plane, register())
-            w = move(memory, at, plane, delta_x, for_weights if at < biases else for_biases, eps)
-            peak = maximum(abs(w), peak)
+        plane, eps = layer.plane, layer.eps
+        count = max(layer.outputs * layer.unit_stride, layer.inputs * layer.input_stride)
+        for_weights = weight_rates(rates, layer)
+        for at in range(layer.w, layer.w + count if layer.outputs else 0, REGISTER_WIDTH):
+            peak = maximum(abs(_apply_sum(memory, at, plane, share, for_weights, eps)), peak)
+        # The biases go four at a time, because that is how a team shares out the units.
+        lr, momentum, decay = bias_rates(rates, layer)
+        for_biases = repeat(four(), lr), repeat(four(), momentum), repeat(four(), decay)
+        for at in range(layer.b, layer.b + layer.outputs, 4):
+            b = _apply_sum(memory, at, plane, repeat(four(), share), for_biases, eps)
+            peak = maximum(abs(repeat(peak, b)), peak)
     return largest(peak)
+
+
+def _apply_sum(memory: Any, at: int, plane: int, share: Any, rates: Any, eps: float) -> Any:
+    delta_x = load(share, memory, at + SUM * plane) * share
+    store(memory, at + SUM * plane, fill(share, 0))
+    return move(memory, at, plane, delta_x, rates, eps)

@@ -49,6 +49,7 @@ def build(function: Any, real: Any, **constants: Any) -> Any:
     width = constants.get("WIDTH", 1)
     values["vector"] = _zeros(lane, width)
     values["single"] = _zeros(lane, 1)
+    values["four"] = _zeros(lane, 4)
     values["register"] = _zeros(lane, REGISTER * 8 // lane.bitwidth)
     values["REGISTER_WIDTH"] = REGISTER * 8 // lane.bitwidth
     values["DOUBLE"] = real is np.float64

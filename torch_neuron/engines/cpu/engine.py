@@ -6,7 +6,7 @@ shapes of the job alone, and never on the clock or the number of threads.
 
 import math
 import threading
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,13 +14,13 @@ import numpy as np
 from torch_neuron.activations import argmax, softmax
 from torch_neuron.engines import threads
 from torch_neuron.engines.contract import METRICS, Data, Epochs, Job, Trace, add_metrics
-from torch_neuron.engines.cpu import loops
+from torch_neuron.engines.cpu import loops, team
 from torch_neuron.engines.cpu.batches import train_batches
 from torch_neuron.engines.cpu.build import TRANSLATOR, build
 from torch_neuron.engines.cpu.layout import SUM, new_memory, round_up
 from torch_neuron.engines.cpu.metrics import BLOCK
 from torch_neuron.engines.cpu.params import Result, Task
-from torch_neuron.engines.cpu.rows import largest_square
+from torch_neuron.engines.cpu.rows import gather, largest_square
 from torch_neuron.engines.cpu.sparse import train_sparse
 from torch_neuron.tensors import Array, is_sparse
 
@@ -28,6 +28,7 @@ from torch_neuron.tensors import Array, is_sparse
 CALL = 1 << 28  # The work in one call of a loop.
 WORTH_A_THREAD = 1 << 22
 RECORD = 1 << 17  # The values of z that a call records. So few stay in the cache.
+GATHERED = 1 << 22  # The bytes of shuffled rows that are gathered at a time.
 SWEEP_PARAMS = 1 << 15  # About half of the parameters that a sweep trains in one call.
 
 
@@ -76,7 +77,7 @@ class CompiledEngine:
             metrics=np.zeros((*shape[:2], METRICS)),
         )
         task = self._task(loop, job.data, params, trials)._replace(order=epochs.order)
-        x, room = as_read(job.data.inputs), self._room(epochs.rows.shape[2])
+        inputs, room = as_read(job.data.inputs), self._room(epochs.rows.shape[2])
         # The loops for single rows only record each z, and leave the metrics to another thread.
         records = job.history and loop.function is not train_batches
         spans = self._spans(epochs.rows.shape[1], epochs.rows.shape[2], len(trials))
@@ -103,13 +104,21 @@ class CompiledEngine:
                 params=read_only(start[0]),
                 change=read_only(start[1] if has_momentum else np.empty((0, 0), job.real)),
             )
+            x = inputs
+            if loops.gathers(job):
+                x, own_task = self._gathered(x, own_task)
             with threads.turn(turns, number):
-                loop.compiled(x, own_task, result, *room)
+                if loop.function is train_batches:
+                    team.run_together(
+                        partial(loop.compiled, x, own_task, result, *room), loop.shares
+                    )
+                else:
+                    loop.compiled(x, own_task, result, *room)
             if records:
-                self._score_record(result.z, rows[0], task, result.metrics[:, 0])
+                self._score_record(result.z, own_task, result.metrics[:, 0])
             return result.metrics
 
-        each_span = threads.run(train_span, range(len(spans)), most=2 if records else 1)
+        each_span = threads.run(train_span, range(len(spans)), most=3 if records else 1)
         for span, metrics in zip(spans, each_span, strict=True):
             add_metrics(trace.metrics[span.epochs], metrics)
         if has_momentum and len(trials) > 1:
@@ -132,7 +141,7 @@ class CompiledEngine:
             for start in range(0, len(states), group):
                 some = slice(start, start + group)
                 own_task = own_task._replace(params=task.params[some])
-                loop.compiled(x, own_task, metrics[some], memory)
+                loop.compiled(x, own_task, metrics[some], memory, alone(loop))
             return metrics
 
         total = np.zeros((len(states), METRICS))
@@ -149,7 +158,7 @@ class CompiledEngine:
             metrics, memory = np.zeros((1, METRICS)), self._memory(loop)
             sums = memory[SUM * plane : (SUM + 1) * plane]
             sums[:] = 0
-            loop.compiled(x, task._replace(rows=rows), metrics, memory)
+            loop.compiled(x, task._replace(rows=rows), metrics, memory, alone(loop))
             return metrics[0], sums.take(loop.layout.places)
 
         total, gradient = np.zeros(METRICS), np.zeros(len(params))
@@ -187,6 +196,7 @@ class CompiledEngine:
             change=read_only(nothing),
             initial=initial,
             batch_size=job.batch_size,
+            in_full=job.history,
             input_size=math.sqrt(data.inputs.shape[1]) * data.radius,
         )
 
@@ -201,6 +211,10 @@ class CompiledEngine:
         work = self._row_work(job.data)
         together = max(1, min(job.trials, SWEEP_PARAMS // job.size))
         rows = min(CALL // (work * together), max(1024, RECORD // job.last.outputs))
+        if loops.gathers(job):
+            rows = min(
+                rows, GATHERED * job.data.rows // job.data.inputs.nbytes, job.data.rows // 40
+            )
         rows = max(1, rows // job.batch_size) * job.batch_size
         if n > rows:
             starts = [(epoch, start) for epoch in range(epochs) for start in range(0, n, rows)]
@@ -235,14 +249,38 @@ class CompiledEngine:
             room.append((np.empty((steps, 2, 3)), last_step, deltas))
         return room
 
+    def _gathered(self, x: Array, task: Task) -> tuple[Array, Task]:
+        """Copies of the task's rows in their order, and the task that takes them as listed."""
+        rows = task.rows.ravel()
+        copies = []
+        for name, array in {
+            "x": x,
+            "t": task.targets,
+            "weight": task.sample_weight[:, None],
+        }.items():
+            kept = getattr(self._own, name, None)  # New memory would be slow to touch.
+            if kept is None or len(kept) < len(rows):
+                kept = np.empty((len(rows) if array.size else 0, array.shape[1]), array.dtype)
+                setattr(self._own, name, kept)
+            if array.size:
+                build(gather, self.job.real)(read_only(array), rows, kept)
+            copies.append(read_only(kept))
+        in_order = listed(range(len(rows))).reshape(task.rows.shape)
+        weights = copies[2].ravel()
+        return copies[0], task._replace(targets=copies[1], sample_weight=weights, rows=in_order)
+
     @cached_property
     def _record_loop(self) -> loops.Loop:
         return loops.record_scoring_loop(self.job)
 
-    def _score_record(self, z: Array, rows: Array, task: Task, metrics: Array) -> None:
+    def _score_record(self, z: Array, task: Task, metrics: Array) -> None:
         loop = self._record_loop
         labels = task.targets, task.sample_weight
-        loop.compiled(z, rows, loop.layout.layers, *labels, metrics, self._memory(loop))
+        loop.compiled(z, task.rows[0], loop.layout.layers, *labels, metrics, self._memory(loop))
+
+
+def alone(loop: loops.Loop) -> team.Member:
+    return team.Member(0, loop.layout.layers, np.zeros((1, team.APART), np.int64))
 
 
 def read_only(array: Array) -> Array:

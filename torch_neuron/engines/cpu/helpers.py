@@ -42,7 +42,9 @@ def helper(function: FunctionType) -> Any:
         return context.call_internal(builder, result.fndesc, signature, values)
 
     registry.cpu_target.typing_context.insert_global(function, types.Function(Call))
-    registry.cpu_target.target_context.insert_func_defn([(emit, function, (types.VarArg(types.Any),))])
+    registry.cpu_target.target_context.insert_func_defn(
+        [(emit, function, (types.VarArg(types.Any),))]
+    )
     return function
 
 

@@ -25,11 +25,12 @@ ALIGN = 32  # Every part starts at a multiple of this, so that no vector straddl
 
 # fmt: off
 FIELDS: dict[str, Any] = {
-    "inputs": int, "outputs": int,
+    "inputs": int, "outputs": int, "first_unit": int,  # It is 0 except in a `team`'s shares.
     # Weight j of unit u is at w + u·unit_stride + j·input_stride, and its bias at b + u·b_stride.
     "w": int, "unit_stride": int, "input_stride": int, "b": int, "b_stride": int, "plane": int,
     # The z of unit u is at z + u·stride, and likewise its y, δ and target t, and input x.
     "x": int, "z": int, "y": int, "delta": int, "t": int, "sample_weight": int, "stride": int,
+    "peak": int,  # A place where one member of a `team` tells the others the largest weight.
     # Which formula of each kind to use.
     "f": int, "slope": int, "rule": int, "loss": int,
     "first": bool, "joint": bool, "hard": bool,
@@ -153,6 +154,7 @@ def _layout(
     records["first"][0] = True
     records["t"][-1] = reserve(layers[-1].outputs * wanted.stride)
     records["sample_weight"][-1] = reserve(wanted.stride)
+    records["peak"][-1] = reserve(1)
     for name, value in last:
         records[name][-1] = value
     return Layout(records, np.concatenate(places).astype(np.uint32), used, end + 4 * ALIGN)

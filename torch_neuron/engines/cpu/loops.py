@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from torch_neuron.engines import threads
 from torch_neuron.engines.contract import Data, Job
 from torch_neuron.engines.cpu.batches import score_states, train_batches
 from torch_neuron.engines.cpu.build import REGISTER, build
@@ -13,10 +14,14 @@ from torch_neuron.engines.cpu.metrics import BLOCK, score_record
 from torch_neuron.engines.cpu.online import train_online
 from torch_neuron.engines.cpu.single import train_single
 from torch_neuron.engines.cpu.sparse import train_sparse
+from torch_neuron.engines.cpu.team import shares_of
 from torch_neuron.engines.cpu.trials import train_trials
+from torch_neuron.tensors import Array
 
 CLASSROOM_ROWS, FEW_TRIALS = 32, 100
 LARGE = 1 << 23  # Inputs of this many bytes do not stay in the cache, so they are prefetched.
+WORK_A_MEMBER = 50_000  # Parameters times rows, between two meetings of a team.
+LARGEST_TEAM = 8
 MOST_PARAMS_IN_LANES = 4096  # Beyond this, a vector of trials does not stay in the cache.
 
 
@@ -25,6 +30,7 @@ class Loop(NamedTuple):
     compiled: Any
     layout: Layout
     real: Any  # The type of its working memory.
+    shares: list[Array]  # The layers' records for each member of its `team`.
 
 
 def training_loop(job: Job) -> Loop:
@@ -41,6 +47,18 @@ def training_loop(job: Job) -> Loop:
     if len(job.layers) == 1 and job.last.outputs == 1 and not _is_tiny(job):
         return _single(job)
     return _online(job)
+
+
+def gathers(job: Job) -> bool:
+    """Whether a second thread should copy the shuffled rows of a single neuron into their order.
+
+    Random rows reach a plain copy sooner than they reach a loop that also learns.
+    """
+    x = job.data.inputs
+    is_single = job.trials == job.batch_size == len(job.layers) == job.last.outputs == 1
+    if not is_single or not job.shuffle or job.data.sparse:
+        return False
+    return bool(x.nbytes > 8 * LARGE and x.flags.c_contiguous and x.shape[1] < 100_000)
 
 
 def scoring_loop(job: Job, data: Data, transposed: bool) -> Loop:
@@ -64,7 +82,7 @@ def _loop(
     real = constants.pop("real", job.real)
     constants |= formulas._asdict() | {"SPARSE": data.sparse and function is not score_record}
     layout = layout_for(job, data, formulas, wanted, real)
-    return Loop(function, build(function, real, **constants), layout, real)
+    return Loop(function, build(function, real, **constants), layout, real, [layout.layers])
 
 
 def _is_tiny(job: Job) -> bool:
@@ -86,20 +104,34 @@ def _lanes(job: Job, registers: int) -> int:
     return registers * REGISTER // job.dtype.itemsize
 
 
-def _batches(function: Any, job: Job, data: Data, transposed: bool = False, gradient: bool = False) -> Loop:
+def _batches(
+    function: Any, job: Job, data: Data, transposed: bool = False, gradient: bool = False
+) -> Loop:
     width = _lanes(job, 2)
     stride = BLOCK + _lanes(job, 1)  # With a power of two, the units would evict each other.
+    inputs = job.layers[0].inputs
+    room = inputs * stride if transposed else BLOCK * (round_up(inputs, width) + width)
+    members = _team_size(job) if function is train_batches else 1
+    wanted = Arrangement(width, stride, input_room=members * room)
     if data.sparse:
         wanted = Arrangement(1, stride, transposed=True)
-    elif transposed:
-        wanted = Arrangement(width, stride, input_room=job.layers[0].inputs * stride)
-    else:
-        room = BLOCK * (round_up(job.layers[0].inputs, width) + width)
-        wanted = Arrangement(width, stride, input_room=room)
     # An update comes only once in a batch, so one build serves with or without each feature.
     constants = {"MOMENTUM": True, "DECAY": True, "TIES": True, "TILE": REGISTER // 16}
     constants |= {"TRANSPOSED": transposed, "GRADIENT": gradient}
-    return _loop(function, job, data, wanted, Formulas.of_tables(job), WIDTH=width, **constants)
+    loop = _loop(function, job, data, wanted, Formulas.of_tables(job), WIDTH=width, **constants)
+    if members == 1:
+        return loop
+    return loop._replace(shares=shares_of(loop.layout.layers, members, room))
+
+
+def _team_size(job: Job) -> int:
+    """A sweep shares out its trials instead, and argmax must see all its units to find a tie."""
+    activation = job.last.activation
+    if job.trials > 1 or job.data.sparse or (activation.joint and activation.has_ties):
+        return 1
+    by_work = job.size * min(job.batch_size, BLOCK) // WORK_A_MEMBER
+    by_units = max(layer.outputs for layer in job.layers) // 4
+    return max(1, min(threads.available(), by_work, by_units, LARGEST_TEAM))
 
 
 def _online(job: Job) -> Loop:
@@ -129,7 +161,7 @@ def _single(job: Job) -> Loop:
         "PADDED": length if is_short else 0,
         "PLAIN": has_plain_rows and job.last.gain == 1,
         # Long rows in listed order are the one case that the processor fetches ahead unaided.
-        "PREFETCH": x.nbytes > LARGE and (job.shuffle or is_short),
+        "PREFETCH": x.nbytes > LARGE and (job.shuffle or is_short) and not gathers(job),
         "LOOK_AHEAD": is_short and not job.has_ties and bool(pull < np.finfo(job.real).max / 2),
     }
     return _loop(train_single, job, job.data, Arrangement(width), Formulas.of_job(job), **constants)

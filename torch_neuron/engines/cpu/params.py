@@ -33,6 +33,7 @@ class Task(NamedTuple):
     change: Array
     initial: Array  # |w₀|.
     batch_size: int
+    in_full: bool  # All metrics are wanted. If not, only whether an epoch had updates.
     input_size: float  # A bound on Σ|x| for every row.
 
 
@@ -125,11 +126,15 @@ def save_trial(
         totals[lane + places[p]] = 0
 
 
+def is_time_to_flush(updates: int, is_last: bool) -> bool:
+    return updates & 63 == 63 or is_last
+
+
 def after_update(memory: Any, totals: Any, plane: int, updates: int, is_last: bool) -> None:
     """Add the parameters to their totals, and now and then zero the changes that have died away."""
     for at in range(0, len(totals), REGISTER_WIDTH):
         add_to(totals, at, load(register(), memory, at))
-    if MOMENTUM and (updates & 63 == 63 or is_last):
+    if MOMENTUM and is_time_to_flush(updates, is_last):
         for at in range(CHANGE * plane, (CHANGE + 1) * plane, REGISTER_WIDTH):
             change = load(register(), memory, at)
             store(memory, at, where(abs(change) < TINY, 0.0, change))

@@ -25,31 +25,39 @@ def add_product(memory: Any, out: Any, a: Any, a_step: int, b: Any, shape: Any) 
     """
     rows, terms, columns = shape
     for column in range(0, columns, WIDTH):
+        values = b[0] + column, b[1]
         for i in range(0, rows - 3, 4):
-            _product_tile(memory, out, a, a_step, b, i, column, terms, 4)
+            results, factors = (out[0] + i * out[1] + column, out[1]), (a[0] + i * a[1], a[1])
+            _add_four_rows(memory, results, factors, a_step, values, terms)
         for i in range(rows - rows % 4, rows):
-            _product_tile(memory, out, a, a_step, b, i, column, terms, 1)
+            _add_one_row(
+                memory, out[0] + i * out[1] + column, a[0] + i * a[1], a_step, values, terms
+            )
 
 
-def _product_tile(
-    memory: Any, out: Any, a: Any, a_step: int, b: Any, i: int, column: int, terms: int, rows: int
-) -> None:
-    """Rows i to i + 3, or row i alone, in which case the compiler drops the other three sums."""
+def _add_four_rows(memory: Any, out: Any, a: Any, a_step: int, b: Any, terms: int) -> None:
     first = second = third = fourth = vector()
-    a_at, a_stride = a[0] + i * a[1], a[1]
+    a_at, a_stride = a
     for k in range(terms):
-        values = load(first, memory, b[0] + k * b[1] + column)
+        values = load(first, memory, b[0] + k * b[1])
         first += cell(memory, a_at) * values
         second += cell(memory, a_at + a_stride) * values
         third += cell(memory, a_at + 2 * a_stride) * values
         fourth += cell(memory, a_at + 3 * a_stride) * values
         a_at += a_step
-    at = out[0] + i * out[1] + column
-    add_to(memory, at, first)
-    if rows == 4:
-        add_to(memory, at + out[1], second)
-        add_to(memory, at + 2 * out[1], third)
-        add_to(memory, at + 3 * out[1], fourth)
+    add_to(memory, out[0], first)
+    add_to(memory, out[0] + out[1], second)
+    add_to(memory, out[0] + 2 * out[1], third)
+    add_to(memory, out[0] + 3 * out[1], fourth)
+
+
+def _add_one_row(memory: Any, out: int, a: int, a_step: int, b: Any, terms: int) -> None:
+    """Three sums take turns, so that none waits for its last addition."""
+    first = second = third = vector()
+    for k in range(terms):
+        term = cell(memory, a + k * a_step) * load(first, memory, b[0] + k * b[1])
+        first, second, third = second, third, first + term
+    add_to(memory, out, first + second + third)
 
 
 @subroutine
@@ -79,6 +87,7 @@ def four_rows(memory: Any, at: int, stride: int) -> Any:
 def _dot_tile(
     memory: Any, out: Any, a: Any, b: Any, i: int, r: int, length: int, rows: int
 ) -> None:
+    """With fewer than four `rows` of b, the compiler drops the sums that are not stored."""
     first = second = third = fourth = join(register(), register(), register(), register())
     a_at, b_at, b_stride = a[0] + r * a[1], b[0] + i * b[1], b[1]
     for j in range(0, length, REGISTER_WIDTH):

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from torch_neuron.engines.cpu.access import cell, load, load_part, prefetch, store
+from torch_neuron.engines.cpu.access import cell, cells_a_line, load, load_part, prefetch, store
 from torch_neuron.engines.cpu.simd import total
 
 # Set for each build.
@@ -23,7 +23,7 @@ def copy_row(memory: Any, at: int, x: Any, row: int) -> None:
 
 
 def prefetch_row(x: Any, row: int) -> None:
-    line = 64 // x.itemsize
+    line = cells_a_line(x)
     for j in range(0, min(x.shape[1], MOST_LINES * line), line):
         prefetch(x, (row, j))
     prefetch(x, (row, x.shape[1] - 1))
@@ -52,16 +52,29 @@ def prefetch_sparse_row(x: Any, row: int) -> None:
         prefetch(columns, entry)
 
 
+def gather(x: Any, rows: Any, into: Any) -> None:
+    """Copy these dense rows in their order, asking for each a few kilobytes before its turn."""
+    ahead = max(2, min(48, 96 * cells_a_line(x) // x.shape[1]))
+    for k in range(len(rows)):
+        prefetch_row(x, cell(rows, min(k + ahead, len(rows) - 1)))
+        row, copy = x[rows[k]], into[k]
+        for j in range(x.shape[1]):
+            copy[j] = row[j]
+
+
 def largest_square(x: Any, first: int, last: int) -> Any:
     """The largest ‖x‖² of these rows. It is NaN if one of them is."""
     largest = spoilt = total(register())
     for row in range(first, last):
         cells = x[0][x[2][row] : x[2][row + 1]] if SPARSE else x[row]
-        squares = register()
-        for j in range(0, len(cells), REGISTER_WIDTH):
-            part = load_part(squares, cells, j)
+        whole = len(cells) - len(cells) % REGISTER_WIDTH
+        rest = load_part(register(), cells, whole)
+        squares = rest * rest
+        for j in range(0, whole, REGISTER_WIDTH):
+            part = load(squares, cells, j)
             squares += part * part
+        prefetch(cells, 32 * cells_a_line(cells))
         square = total(squares)
         largest = max(largest, square)
-        spoilt += 0 * square
+        spoilt += square - square
     return largest + spoilt

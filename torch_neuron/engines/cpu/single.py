@@ -6,7 +6,7 @@ It does what `online` does, with the row's columns in the lanes and the signals 
 from typing import Any
 
 from torch_neuron.engines.contract import UPDATES
-from torch_neuron.engines.cpu.access import cell, load, load_part, prefetch, store
+from torch_neuron.engines.cpu.access import cell, cells_a_line, load, load_part, prefetch, store
 from torch_neuron.engines.cpu.layout import CHANGE
 from torch_neuron.engines.cpu.near_ties import may_be_tie, resolve_row, tie_bound
 from torch_neuron.engines.cpu.params import after_update, load_trial, move, rates_of, save_trial
@@ -115,7 +115,7 @@ def _dot(memory: Any, x: Any, row: int, soon: int, targets: Any) -> Any:
     for j in range(0, _length(x), WIDTH):
         if PREFETCH:
             prefetch(x, (soon, j))
-            if WIDTH * x.itemsize > 64:  # The vector spans two cache lines.
+            if cells_a_line(x) < WIDTH:  # The vector spans two cache lines.
                 prefetch(x, (soon, j + WIDTH // 2))
         net += load(net, memory, j) * _cells(x, row, j)
     return total(net)

@@ -55,13 +55,15 @@ def activate(memory: Any, layer: Any, lane: int) -> None:
     z, y, stride, gain = layer.z + lane, layer.y + lane, layer.stride, layer.gain
     if not layer.joint:
         kind = layer.f
-        for at in range(0, layer.outputs * stride, stride):
+        for unit in range(layer.outputs):
+            at = unit * stride
             store(memory, y + at, f(kind, gain * load(vector(), memory, z + at)))
         return
 
     top = largest_signal(memory, layer, z)
     total = vector()
-    for at in range(0, layer.outputs * stride, stride):
+    for unit in range(layer.outputs):
+        at = unit * stride
         below_top = load(top, memory, z + at) - top
         if layer.hard:  # Argmax: the first unit at the top wins.
             score = where(below_top == 0, 1 - total, 0.0)
@@ -70,7 +72,8 @@ def activate(memory: Any, layer: Any, lane: int) -> None:
         store(memory, y + at, score)
         total += score
     share = 1 / total
-    for at in range(0, layer.outputs * stride, stride):
+    for unit in range(layer.outputs):
+        at = unit * stride
         store(memory, y + at, load(top, memory, y + at) * share)
 
 
