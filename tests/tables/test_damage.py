@@ -82,6 +82,12 @@ def test_a_damaged_file_gives_a_table_or_a_message(form):
     assert len(results) > 1  # some of the damage was fatal, and some was not
 
 
+@pytest.mark.parametrize("start", ["", "1."])
+def test_a_very_long_run_of_digits_does_not_stall_a_pattern(start):
+    word = start + "9" * 300_000 + "x"
+    assert load_dataset({"x": [1, 2], "y": [word, "b"]}).target.labels == (word, "b")
+
+
 def understated(content):
     """A zip archive whose directory says that its last member has 100 bytes."""
     at = content.rindex(b"PK\x01\x02") + 24

@@ -15,7 +15,7 @@ from torch_neuron.tables.table import folded
 
 ABSENT = -1  # the code of a missing cell
 UNSEEN = -2  # the code of a category that training never met
-VERSION = re.compile(r"[0-9]+\.[0-9]*[1-9][0-9]*")  # such as 3.10, which is not 3.1
+VERSION = re.compile(r"[0-9]+\.0*[1-9][0-9]*")  # such as 3.10, which is not 3.1
 
 
 def spelling(value: Any) -> str:

@@ -16,7 +16,7 @@ DASHES = ("-", "--", "–", "—")
 NO_NUMBER = ("na", "n/a", "n.a.", "nan", "nat", "null", "none", ".", *DASHES)
 LARGEST = 1e100  # squares of anything bigger could overflow
 
-PLAIN = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]{1,3})?")
+PLAIN = re.compile(r"[+-]?([0-9]+([.,][0-9]*)?|[.,][0-9]+)([eE][+-]?[0-9]{1,3})?")
 PADDED = r"^[+-]?0[0-9]"  # 007 is a code
 AMBIGUOUS = r"^[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}$"  # 1,234: a little over one, or over a thousand
 WITH_UNIT = r"^[-+(]?\p{Sc}? ?[-+]?[0-9][0-9., ]*(%|\p{Sc}|[\p{L}°][\p{L}°/]{0,7})?[-)]?$"

@@ -7,7 +7,6 @@ from dataclasses import replace
 from itertools import chain
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from torch_neuron.tables.files import CELL_BYTES, File
@@ -26,15 +25,23 @@ def is_json(text: bytes) -> bool:
 
 
 def read_json_lines(file: File, text: bytes) -> Frame:
+    import msgspec
+
+    def decode(json_text: str, line: int) -> Any:
+        try:
+            return msgspec.json.decode(json_text)
+        except (msgspec.DecodeError, RecursionError, ValueError):
+            return _decode_slowly(file, json_text, line)
+
     rows: list[Any]
     lines: list[int] | None
     if LIST_OF_ROWS.match(text):
-        rows, lines = _decode(file, text.decode(), 1), None
+        rows, lines = decode(text.decode(), 1), None
     else:
         rows, lines = [], []
         for number, line in enumerate(io.TextIOWrapper(io.BytesIO(text), "utf-8"), 1):
             if line[0] == "{" or not REMARK.match(line):
-                rows.append(_decode(file, line.rstrip(), number))
+                rows.append(decode(line.rstrip(), number))
                 lines.append(number)
 
     named = isinstance(rows[0], dict)
@@ -59,11 +66,8 @@ def read_json_lines(file: File, text: bytes) -> Frame:
     return replace(frame, lines=np.array(lines)) if lines else frame
 
 
-def _decode(file: File, text: str, first_line: int) -> Any:
-    try:
-        return msgspec.json.decode(text)
-    except (msgspec.DecodeError, RecursionError, ValueError):
-        pass  # Python's json is slower, but it reads the NaN that it writes, and places a fault
+def _decode_slowly(file: File, text: str, first_line: int) -> Any:
+    """Python's own json reads the NaN that it writes, and says where a fault is."""
     try:
         return json.loads(text)
     except json.JSONDecodeError as error:
