@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from torch_neuron import plots as plots
     from torch_neuron.classroom.marking.check import check as check
-    from torch_neuron.classroom.solutions.explain import explain as explain
     from torch_neuron.classroom.problem import read_problem as read_problem
     from torch_neuron.classroom.separability import separability as separability
+    from torch_neuron.classroom.solutions.explain import explain as explain
     from torch_neuron.estimator import NeuronClassifier as NeuronClassifier
     from torch_neuron.estimator import NeuronRegressor as NeuronRegressor
     from torch_neuron.network import Network as Network

@@ -38,8 +38,8 @@ def explain(
     ] = None,
 ) -> None:
     """Work a problem step by step."""
-    from torch_neuron.classroom.solutions.explain import explain
     from torch_neuron.classroom.problem import read_problem
+    from torch_neuron.classroom.solutions.explain import explain
 
     moving = plot is not None and plot.suffix.lower() == ".gif"
     if plot is not None:

@@ -110,7 +110,7 @@ class ManualEngine:
 
 
 def orders_of(epochs: Epochs) -> Array:
-    """The rows of each epoch: (epochs, rows) if all trials share them, else (epochs, trials, rows)."""
+    """The order of each epoch: (epochs, rows) if trials share it, else (epochs, trials, rows)."""
     if (epochs.order == epochs.order[0]).all():
         return np.asarray(epochs.rows[epochs.order[0]])
     return np.asarray(epochs.rows[epochs.order].swapaxes(0, 1))

@@ -1,5 +1,5 @@
 # mypy: allow-untyped-decorators
-"""Lets several threads train one network on batches, each with its own share of every layer's units.
+"""Lets several threads train one network on batches, each with a share of every layer's units.
 
 Each number is computed just as it would be by one thread, so no digit depends on the team's size.
 The members meet several times in a batch, far too often for Python, so they wait on counters.
