@@ -16,6 +16,7 @@ from torch_neuron.tensors import Array, finite_tensor, is_sparse
 from torch_neuron.training import defaults
 from torch_neuron.training.learner import Learned, learn, learn_once
 from torch_neuron.training.run import Run
+from torch_neuron.training.sgd_defaults import Rows
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -69,7 +70,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             seed = check_random_state(seed).randint(2**31)
         return given | {"seed": seed}
 
-    def _train(self, rows: defaults.Rows, outputs: int, activation: str, once: bool) -> None:
+    def _train(self, rows: Rows, outputs: int, activation: str, once: bool) -> None:
         """Train afresh, or else from the present weights. `once` is one epoch of a stream."""
         if rows.sample_weight is not None and not rows.sample_weight.any():
             if once and self.__sklearn_is_fitted__():
@@ -78,7 +79,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         given = self._given()
         form = {"hidden": self.hidden, "hidden_activation": self.hidden_activation}
         form |= {"bias": self.bias, "device": self.device}
-        model = defaults.new_model(rows.inputs, outputs, activation, given["seed"], **form)
+        model = defaults.new_model(rows, outputs, activation, given["seed"], **form)
         goes_on = (once or checks.flag("warm_start", self.warm_start)) and self._copy_into(model)
         if once:
             # Momentum and the average belong to the run's own weights, not to any that were set.
@@ -173,7 +174,7 @@ class NeuronClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         activation: str | None = None,
         *,
         hidden: Any = (),
-        hidden_activation: str = defaults.HIDDEN_ACTIVATION,
+        hidden_activation: str | None = None,
         rule: str | None = None,
         method: str = "manual",
         optimizer: str = "auto",
@@ -250,7 +251,7 @@ class NeuronClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
             raise ValueError(f"a {activation.name} output cannot name a class; try 'sigmoid'")
         if activation.low < 0 and not chooses_one:
             targets = 2 * targets - 1
-        self._train(defaults.Rows(x, targets, weight, True, False), outputs, activation.name, once)
+        self._train(Rows(x, targets, weight, True, False), outputs, activation.name, once)
         self.classes_: Array = classes
         self._is_multi_label = y.ndim == 2
         return self
@@ -319,7 +320,7 @@ class NeuronRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         self,
         *,
         hidden: Any = (),
-        hidden_activation: str = defaults.HIDDEN_ACTIVATION,
+        hidden_activation: str | None = None,
         method: str = "manual",
         optimizer: str = "auto",
         lr: float | None = None,
@@ -359,7 +360,7 @@ class NeuronRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         x, y = self._checked(x, y, first, y_numeric=True)
         weight = _row_weights(weight, len(y))
         targets = y.reshape(len(y), -1)
-        rows = defaults.Rows(x, targets, weight, False, False)
+        rows = Rows(x, targets, weight, False, False)
         self._train(rows, targets.shape[1], "identity", once)
         self._target_shape = y.shape[1:]
         if hasattr(self, "coef_"):

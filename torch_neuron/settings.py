@@ -27,6 +27,7 @@ CHOICES = {
 
 # L-BFGS takes all rows at once and finds the length of each step itself, so it needs none of these.
 SGD_ONLY = ("lr", "momentum", "batch_size", "shuffle", "schedule")
+OF_THE_OPTIMIZER = (*SGD_ONLY, "keep", "epochs", "decay_on", "backend")
 LBFGS_EPOCHS = 1000  # The most iterations, unless `epochs` is given.
 
 # The settings that may differ between the trials of a sweep, each with its check.
@@ -113,9 +114,7 @@ class Settings:
         if optimizer == self.optimizer:
             return replace(self, **changes)
 
-        reset = {
-            name: getattr(Settings, name) for name in (*SGD_ONLY, "keep", "epochs", "decay_on")
-        }
+        reset = {name: getattr(Settings, name) for name in OF_THE_OPTIMIZER}
         if optimizer == "lbfgs":
             reset["epochs"] = LBFGS_EPOCHS
         if self.decay_on != Settings.decay_on:

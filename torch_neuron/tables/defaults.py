@@ -1,20 +1,24 @@
 """Gives a table's rows the model and the settings of `training.defaults`."""
 
+from dataclasses import asdict
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from torch_neuron import checks
-from torch_neuron.network import Model, neurons_of
+from torch_neuron.network import Model, layers_of, neurons_of
+from torch_neuron.neuron import Neuron
 from torch_neuron.settings import Settings
 from torch_neuron.tables.dataset import Dataset, Encoded
 from torch_neuron.tables.options import take
 from torch_neuron.tensors import Array
 from torch_neuron.training import defaults
+from torch_neuron.training.sgd_defaults import Rows, steadied_weights
 
 NEURON_OPTIONS = ("activation", "bias", "threshold", "fire_at_threshold", "gain", "device")
 MODEL_OPTIONS = (*NEURON_OPTIONS, "hidden", "hidden_activation", "class_weight")
 LARGE = 4_000_000  # From so many cells on, float32 is used, to halve the time and memory.
+SMALL = 300_000  # Rows times weights.
 
 
 class Recipe(NamedTuple):
@@ -44,9 +48,11 @@ def recipe(rows: Encoded, **options: Any) -> Recipe:
         raise ValueError("hidden_activation needs a hidden layer; give its size with --hidden")
     activation = _activation(rows, form.pop("activation", None), given.get("rule"))
     seed = given.get("seed", 0)
-    model = defaults.new_model(rows.inputs, rows.target.outputs, activation, seed, **form)
+    model = defaults.new_model(described, rows.target.outputs, activation, seed, **form)
     settings = defaults.settings_for(model, described, given)
-    return Recipe(model, targets_for(model, rows), settings, described.sample_weight)
+    if settings.optimizer == "lbfgs" and "backend" not in given and _is_small(rows, model):
+        settings = settings.changed(backend="torch")
+    return _completed(model, rows, described, settings, has_default_lr="lr" not in given)
 
 
 def continued(model: Model, rows: Encoded, earlier: Settings, **options: Any) -> Recipe:
@@ -57,7 +63,26 @@ def continued(model: Model, rows: Encoded, earlier: Settings, **options: Any) ->
     given = defaults.unsaid_removed(options)
     described = _described(rows, given.pop("class_weight", None))
     settings = defaults.resumed_settings(model, described, earlier, given)
-    return Recipe(model, targets_for(model, rows), settings, described.sample_weight)
+    has_default_lr = "lr" not in given
+    if has_default_lr and earlier.optimizer == settings.optimizer == "sgd":
+        # The run must go on as it began, and only the value of its lr tells whose choice that was.
+        others = {name: value for name, value in asdict(earlier).items() if name != "lr"}
+        has_default_lr = earlier.lr == defaults.settings_for(model, described, others).lr
+    return _completed(model, rows, described, settings, has_default_lr)
+
+
+def _completed(
+    model: Model, rows: Encoded, described: Rows, settings: Settings, has_default_lr: bool
+) -> Recipe:
+    weights = described.sample_weight
+    if has_default_lr and settings.optimizer == "sgd":
+        weights = steadied_weights(layers_of(model), described, settings)
+    return Recipe(model, targets_for(model, rows), settings, weights)
+
+
+def _is_small(rows: Encoded, model: Model) -> bool:
+    """Whether torch would reach the minimum before the compiled engine had even loaded."""
+    return isinstance(model, Neuron) and len(rows.targets) * model.weight.numel() <= SMALL
 
 
 def targets_for(model: Model, rows: Encoded) -> Array:
@@ -78,10 +103,10 @@ def _activation(rows: Encoded, name: str | None, rule: str | None) -> str:
     return "identity"
 
 
-def _described(rows: Encoded, class_weight: Any) -> defaults.Rows:
+def _described(rows: Encoded, class_weight: Any) -> Rows:
     classifies = bool(rows.target.labels)
     weights = _weights(rows, class_weight)
-    return defaults.Rows(rows.inputs, rows.targets, weights, classifies, _is_scaled(rows))
+    return Rows(rows.inputs, rows.targets, weights, classifies, _is_scaled(rows))
 
 
 def _weights(rows: Encoded, class_weight: Any) -> Array | None:

@@ -4,34 +4,24 @@ Tables and the estimators share these. `fit` itself keeps the textbook's default
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 
 from torch_neuron import checks
 from torch_neuron.activations import ACTIVATIONS, Activation
-from torch_neuron.network import MOST_WEIGHTS, Model, Network, neurons_of
+from torch_neuron.network import MOST_WEIGHTS, Model, Network, layers_of, neurons_of
 from torch_neuron.neuron import Neuron, check_size
 from torch_neuron.rules import RULES, Rule, rule_for
 from torch_neuron.settings import CHOICES, SGD_ONLY, Settings
 from torch_neuron.tensors import Array, is_sparse
 from torch_neuron.training import sgd_defaults
+from torch_neuron.training.sgd_defaults import Rows
 
 # Under optimizer="auto", giving any of these asks for SGD.
 ASK_FOR_SGD = (*SGD_ONLY, "epochs", "keep", "goal", "patience", "backend")
-HIDDEN_ACTIVATION = "relu"
 MOST_TRUTH_INPUTS, MOST_TRUTH_ROWS = 32, 1 << 16
-
-
-class Rows(NamedTuple):
-    """The training rows that the defaults follow from."""
-
-    inputs: Any  # An array or a CSR matrix.
-    targets: Array
-    sample_weight: Array | None
-    classifies: bool
-    standardised: bool  # The columns are known to be on a common scale.
 
 
 def unsaid_removed(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -77,7 +67,7 @@ def rule_of(model: Model, given: Mapping[str, Any]) -> Rule:
 
 
 def new_model(
-    inputs: Any,
+    rows: Rows,
     outputs: int,
     activation: str,
     seed: int,
@@ -86,10 +76,13 @@ def new_model(
     **options: Any,
 ) -> Model:
     """One layer with zero weights, or a network with random ones. `options` are `Neuron`'s."""
-    width, sizes = inputs.shape[1], hidden_sizes(hidden)
-    options["dtype"] = torch.float32 if inputs.dtype == np.float32 else torch.float64
+    width, sizes = rows.inputs.shape[1], hidden_sizes(hidden)
+    options["dtype"] = torch.float32 if rows.inputs.dtype == np.float32 else torch.float64
     if sizes:
-        options["hidden_activation"] = hidden_activation or HIDDEN_ACTIVATION
+        if hidden_activation is None:
+            # On the few rows of a truth table, a relu is too often off for all of them.
+            hidden_activation = "tanh" if is_truth_table(rows) else "relu"
+        options["hidden_activation"] = hidden_activation
         return Network(width, *sizes, outputs, activation=activation, seed=seed, **options)
     if hidden_activation is not None:
         checks.choice("hidden_activation", hidden_activation, ACTIVATIONS)
@@ -120,15 +113,18 @@ def settings_for(model: Model, rows: Rows, given: Mapping[str, Any]) -> Settings
     """The settings that are `given`, with a default for each of the others."""
     rule, optimizer = rule_of(model, given), optimizer_for(model, given)
     asked = Settings().changed(**{**given, "rule": rule.name, "optimizer": optimizer})
-    chosen: dict[str, Any] = {}
     # Only L-BFGS can make up for columns in other units.
     if "weight_decay" not in given and (rows.standardised or optimizer == "lbfgs"):
-        chosen["weight_decay"] = weight_decay_for(model, rows, rule, asked.margin)
-        if chosen["weight_decay"] and not rows.standardised:
-            chosen["decay_on"] = "standardised"
-    if optimizer == "sgd":
-        decay = chosen.get("weight_decay", asked.weight_decay)
-        chosen |= sgd_defaults.choose(model, rows.inputs, rows.sample_weight, asked, decay, given)
+        decay = weight_decay_for(model, rows, rule, asked.margin)
+        decay_on = "standardised" if decay and not rows.standardised else asked.decay_on
+        asked = asked.changed(weight_decay=decay, decay_on=decay_on)
+    if optimizer == "lbfgs":
+        return asked
+    layers = layers_of(model)
+    if len(layers) == 1:
+        chosen = sgd_defaults.for_one_layer(layers[0], rows, asked)
+    else:
+        chosen = sgd_defaults.for_network(layers, rows, given)
     return asked.changed(**{name: chosen[name] for name in chosen if name not in given})
 
 
@@ -153,7 +149,7 @@ def weight_decay_for(model: Model, rows: Rows, rule: Rule, margin: float) -> flo
     weight = rows.sample_weight
     counted = count if weight is None else float(max(np.sum(weight > 0), weight.sum()))
     if not isinstance(model, Neuron):
-        return sgd_defaults.network_decay(count) if not is_truth_table(rows) else 0.0
+        return 0.0 if is_truth_table(rows) else sgd_defaults.network_decay(layers_of(model), rows)
     if (rule.convex and model.formulas.probability) or margin:
         # A truth table has no noise to guard against, and every row of it must be learned.
         return 1 / count**3 if is_truth_table(rows) else 1 / count

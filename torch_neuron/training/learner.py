@@ -10,10 +10,10 @@ from torch_neuron.network import Model, layers_of, params_of, set_params
 from torch_neuron.neuron import Neuron
 from torch_neuron.settings import Settings
 from torch_neuron.training import defaults
-from torch_neuron.training.defaults import Rows
 from torch_neuron.training.fit import train
 from torch_neuron.training.problem import check_problem
 from torch_neuron.training.run import DivergenceError, Run
+from torch_neuron.training.sgd_defaults import Rows, steadied_weights
 from torch_neuron.training.units import Units
 
 VALIDATION_SHARE = 0.1  # Of the rows, for `patience` to watch.
@@ -41,7 +41,7 @@ def learn(model: Model, rows: Rows, given: dict[str, Any], is_new: bool) -> Lear
                 units = None
     rows = _convert(model, rows, units, is_new)
     settings = defaults.settings_for(model, rows, given)
-    return _train(model, rows, settings, units, None)
+    return _train(model, _steadied(model, rows, settings, given), settings, units, None)
 
 
 def learn_once(
@@ -66,14 +66,14 @@ def learn_once(
     if before is not None and before.optimizer == "sgd" and "lr" not in given:
         settings = settings.changed(lr=min(settings.lr, before.lr))
 
+    rows = _steadied(model, rows, settings, given)
     run, _ = _train(model, rows, settings, units, None if earlier is None else earlier.run)
     return Learned(replace(run, history=run.history[-STREAM_HISTORY:]), units)
 
 
 def _units_of(model: Model, rows: Rows, given: dict[str, Any]) -> Units:
-    # A goal is in the units of the targets, and a single layer learns from any units alike.
-    scales_targets = not (rows.classifies or isinstance(model, Neuron) or "goal" in given)
-    numbers = rows.targets if scales_targets else None
+    # A goal is in the units of the targets, so with a goal they stay as they are.
+    numbers = None if rows.classifies or "goal" in given else rows.targets
     return Units.of(rows.inputs, numbers, rows.sample_weight, layers_of(model)[0].has_bias)
 
 
@@ -85,6 +85,12 @@ def _convert(model: Model, rows: Rows, units: Units | None, is_new: bool) -> Row
         set_params(model, units.standardised_params(layers_of(model), params_of(model)))
     inputs, targets = units.standardised_rows(rows.inputs, rows.targets)
     return rows._replace(inputs=inputs, targets=targets)
+
+
+def _steadied(model: Model, rows: Rows, settings: Settings, given: dict[str, Any]) -> Rows:
+    if "lr" in given or settings.optimizer != "sgd":
+        return rows
+    return rows._replace(sample_weight=steadied_weights(layers_of(model), rows, settings))
 
 
 def _train(

@@ -3,6 +3,7 @@
 SGD has one lr for all weights, so it learns well only from columns of one size.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
@@ -30,12 +31,13 @@ class Units(NamedTuple):
             inputs = Scaling(np.zeros_like(largest), np.where(largest > 0, largest, 1.0))
         else:
             inputs = Scaling.of(x, sample_weight, centred=bias)
+            inputs = inputs._replace(spread=np.maximum(inputs.spread, _least_spread(x)))
         targets = None if numbers is None else Scaling.of(numbers, sample_weight, centred=bias)
         return cls(inputs, targets)
 
     @property
     def are_about_standard(self) -> bool:
-        centre, spread = self.inputs
+        centre, spread = np.hstack([part for part in self if part is not None])
         return bool(((spread > 0.2) & (spread < 5) & (np.abs(centre) <= 2 * spread)).all())
 
     def standardised_rows(self, x: Any, targets: Array) -> tuple[Any, Array]:
@@ -73,3 +75,16 @@ class Units(NamedTuple):
             cancelled = np.abs(first[:, :-1]) @ np.abs(self.inputs.centre)
             first[np.abs(first[:, -1]) < eps * cancelled, -1] = 0
         return params
+
+
+def _least_spread(x: Array) -> Array:
+    """A column that is mostly 0, such as a pixel at the edge, goes by its size and not its spread.
+
+    Standardising would turn its few other cells into huge numbers.
+    """
+    sample = x[:: math.ceil(len(x) / 500)]
+    is_mostly_zero = (sample == 0).mean(0) > 0.5
+    if not is_mostly_zero.any():
+        return np.zeros(x.shape[1])
+    largest = np.maximum(x.max(0), -x.min(0))
+    return np.where(is_mostly_zero, largest / 2, 0.0)
