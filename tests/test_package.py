@@ -1,15 +1,18 @@
 """The package as a whole: its layers, its start-up and its wheel."""
 
+import ast
 import re
 import zipfile
+from graphlib import TopologicalSorter
 
 import pytest
 
 import torch_neuron
 from tests.common import ROOT, output_of, python
 
-LAYERS = ["checks", "tensors", "activations", "rules", "settings", "neuron", "engines", "training"]
-LAYERS += ["estimator", "tables", "storage", "plots", "classroom", "cli", "__main__"]
+LAYERS = ["checks", "tensors", "activations", "ties", "tie_band", "rules", "settings", "layers"]
+LAYERS += ["neuron", "network", "prediction", "engines", "training", "estimator", "tables"]
+LAYERS += ["storage", "plots", "classroom", "cli", "__main__"]
 
 
 @pytest.mark.parametrize("layer", LAYERS)
@@ -21,6 +24,21 @@ def test_imports_run_one_way(layer):
         lines = r"^ *(?:from|import) torch_neuron(?:\.| import )(\w+)"
         imported = set(re.findall(lines, file.read_text("utf-8"), re.M)) - {"__version__"}
         assert imported <= set(allowed), file
+
+
+def test_no_files_import_each_other():
+    files = {
+        ".".join(file.relative_to(ROOT).with_suffix("").parts): file
+        for file in ROOT.glob("torch_neuron/**/*.py")
+        if file.stem != "__init__"
+    }
+    imports = {name: set() for name in files}
+    for name, file in files.items():
+        for node in ast.walk(ast.parse(file.read_text("utf-8"))):
+            if isinstance(node, ast.ImportFrom):
+                named = {node.module, *(f"{node.module}.{alias.name}" for alias in node.names)}
+                imports[name] |= named & files.keys()
+    assert len(list(TopologicalSorter(imports).static_order())) == len(files) > 100
 
 
 def test_every_public_name_loads():

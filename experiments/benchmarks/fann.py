@@ -17,9 +17,9 @@ CONNECTION = np.dtype([("source", np.uint32), ("target", np.uint32), ("weight", 
 def trainer(
     sizes: tuple[int, ...], x: Any, t: Any, lr: float, momentum: float
 ) -> tuple[Any, Callable[[int, int], Any]] | None:
-    """FANN's starting weights, and a function (rows, epochs) that trains from them on the first rows.
+    """FANN's starting weights, and a function (rows, epochs) that trains from them.
 
-    It is None without FANN.
+    It uses the first `rows` rows. The result is None without FANN.
     The weights are in our order: layer by layer and unit by unit, with each unit's bias last.
     """
     path = find_library("floatfann")
