@@ -125,6 +125,7 @@ def test_terminal_escapes_in_a_file_are_spelled_out(cli):
         ("train new.csv --sample-weight w", "x,w,y\n1,0,a\n2,0,b\n", "is 0 in every row"),
         ("train t.csv --batch-size some", "", "whole number or 'all'"),
         ("predict m t.csv --with sise", "", "did you mean 'size'"),
+        ("train t.csv --patience 3", "", "needs --validation"),
         ("train t.csv --folds 1", "", "folds must be"),
         ("train t.csv --folds 13", "", "too few for 13 folds"),
         ("train t.csv --folds 3 --holdout 0.2", "", "not both"),
@@ -247,3 +248,4 @@ def test_predict_copies_columns_as_they_are_written(cli, model):
     assert [row[:3] for row in rows] == [["007", "2.50", "'=A1"], ["", "9", "x,y"]]
     _, *plain = csv.reader(io.StringIO(cli("predict", model, "new.csv").out))
     assert [row[3:] for row in rows] == plain
+    assert "Ignored" not in result.err

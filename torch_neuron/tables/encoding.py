@@ -12,7 +12,7 @@ from torch_neuron.tables.categories import ABSENT, UNSEEN, spelling
 from torch_neuron.tables.columns import Column, Rows
 from torch_neuron.tables.indexed import IndexedEncoding as IndexedEncoding
 from torch_neuron.tables.indexed import is_sparse
-from torch_neuron.tables.table import Table, called, counted, match, nearest, quoted, some
+from torch_neuron.tables.table import Table, called, counted, find, match, nearest, quoted, some
 
 Array = NDArray[Any]
 Place = int | Array  # the input that an entry goes to: the same for all rows, or one for each
@@ -65,12 +65,15 @@ class Encoding:
         """The most inputs of one row that are not zero."""
         return sum(1 if column.kind == "category" else len(column.inputs) for column in self.used)
 
-    def locate(self, table: Table, notes: list[str]) -> dict[str, int]:
-        """Where `table` has each column: by name if both files have names, else by position."""
+    def locate(self, table: Table, notes: list[str], copied: Sequence[str] = ()) -> dict[str, int]:
+        """Where `table` has each column: by name if both files have names, else by position.
+
+        The user has a use for the `copied` columns, so no note calls them ignored.
+        """
         if table.matrix is not None:
             raise ValueError(f"{table.source} is a LIBSVM file, but the model reads columns")
         if self.named and table.named:
-            return self._locate_by_name(table, notes)
+            return self._locate_by_name(table, notes, copied)
         names = [column.name for column in self.columns]
         if len(table.names) == len(names) - 1:
             names = [column.name for column in self.columns if column.kind != "target"]
@@ -83,11 +86,13 @@ class Encoding:
             notes.append("Matched the columns by position, as only one of the files has a header.")
         return {name: j for j, name in enumerate(names)}
 
-    def _locate_by_name(self, table: Table, notes: list[str]) -> dict[str, int]:
+    def _locate_by_name(
+        self, table: Table, notes: list[str], copied: Sequence[str]
+    ) -> dict[str, int]:
         names = [column.name for column in self.columns]
         positions = match(names, table.names)
         places = {name: j for name, j in zip(names, positions, strict=True) if j is not None}
-        taken = set(places.values())
+        taken = {*places.values(), *(find(table.names, name) for name in copied)}
         extra = [name for j, name in enumerate(table.names) if j not in taken]
         absent = [column.name for column in self.used if column.name not in places]
         if absent:

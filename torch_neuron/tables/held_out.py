@@ -1,8 +1,12 @@
-"""Chooses the rows that a table's model is tested on: one share of them, or each fold in turn."""
+"""The rows that a table's model is tested on, and the models that are trained without them."""
 
 from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
 
 from torch_neuron import checks
+from torch_neuron.settings import Settings
+from torch_neuron.tables import defaults
 from torch_neuron.tables.dataset import FEWEST_TO_SPLIT, Dataset, Encoded
 
 FOLDS = 5
@@ -38,3 +42,23 @@ def splits(
         return dataset.folds(folds, seed, dtype)
     split = dataset.split(holdout, seed, dtype)
     return [] if split is None else [split]
+
+
+def recipe_like(
+    final: Settings, training: Encoded, held_out_rows: int, options: dict[str, Any]
+) -> defaults.Recipe:
+    """A new model for the `training` rows, with the settings that the final model had.
+
+    Defaults of its own could differ, as they go by the number of rows. Then the held-out figures
+    would describe another method than the one that made the final model.
+    """
+    method: dict[str, Any] = {"optimizer": final.optimizer}
+    if final.optimizer == "sgd":  # The recipe's weights for the rows depend on these.
+        method |= {"batch_size": final.batch_size, "momentum": final.momentum}
+    recipe = defaults.recipe(training, **(options | method))
+    if "weight_decay" in options:
+        return recipe._replace(settings=final)
+    # The default is a penalty on the summed loss, so for each of fewer rows it is larger.
+    rows = len(training.targets)
+    weight_decay = final.weight_decay * (rows + held_out_rows) / rows
+    return recipe._replace(settings=replace(final, weight_decay=weight_decay))

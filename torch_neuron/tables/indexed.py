@@ -1,5 +1,6 @@
 """The encoding of a LIBSVM file, whose features have indices and no names."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -67,7 +68,7 @@ class IndexedEncoding:
             remark += ", scaled"
         return Column("label", "target"), Column("features", "number", remark)
 
-    def locate(self, table: Table, notes: list[str]) -> dict[str, int]:
+    def locate(self, table: Table, notes: list[str], copied: Sequence[str] = ()) -> dict[str, int]:
         if table.matrix is None:
             raise ValueError(f"{table.source} is not a LIBSVM file, which is what the model reads")
         unseen = np.setdiff1d(_used_indices(table.matrix), self.indices, assume_unique=True)

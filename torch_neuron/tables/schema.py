@@ -59,7 +59,7 @@ class Schema:
         )
         table = read_table(data, reading, expected)
         notes = list(table.notes)
-        places = self.encoding.locate(table, notes)
+        places = self.encoding.locate(table, notes, copied)
         return Matched(table, places, notes)
 
     def read_labelled(self, data: Any, **options: Any) -> tuple[Matched, NDArray[Any]]:

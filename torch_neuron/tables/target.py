@@ -65,7 +65,7 @@ class Target:
     def remark(self) -> str:
         if self.labels:
             return f"{len(self.labels):,} classes: {some(self.labels, 6)}"
-        return "a number, so the neuron is linear"
+        return "a number, so the output is linear"
 
     @property
     def guess_note(self) -> str:

@@ -19,6 +19,7 @@ from torch_neuron.tables.precision import float32_changes
 from torch_neuron.tables.predictor import Predictor
 from torch_neuron.tables.read import files_of
 from torch_neuron.tables.requests import check_options, check_same_model
+from torch_neuron.tables.table import counted
 from torch_neuron.tensors import as_device
 from torch_neuron.training.fit import fit
 from torch_neuron.training.run import DivergenceError, Interrupted, Run
@@ -74,6 +75,8 @@ def train_table(
     """
     options = check_options(options)
     held_out.check_choice(holdout, folds)
+    if "patience" in options and validation is None:
+        raise ValueError("--patience watches the rows of another table, so it needs --validation")
     if resume is not None:
         if isinstance(data, Dataset):
             raise ValueError("a resumed model reads the table its own way; give the table itself")
@@ -194,27 +197,24 @@ def _tested(
     if settings.keep != "best" and settings.patience is None:
         trainer = replace(trainer, validation=None)  # It would not change their weights.
 
-    parts, stops = [], []
+    parts = []
+    stopped_short = 0
     for training, test in splits:
-        recipe = defaults.recipe(training, **options)._replace(settings=settings)
-        if "weight_decay" not in options:
-            # The default is a penalty on the summed loss, so per row it is larger for fewer rows.
-            all_rows = len(training.targets) + len(test.targets)
-            decay = settings.weight_decay * all_rows / len(training.targets)
-            recipe = recipe._replace(settings=replace(settings, weight_decay=decay))
+        recipe = held_out.recipe_like(settings, training, len(test.targets), options)
         other = Predictor(training.encoding, training.target, model.missing, recipe.neuron)
-        run = trainer.fit(other, training, recipe, [])
-        stops.append(advice.is_short_of_minimum(run))
+        if advice.is_short_of_minimum(trainer.fit(other, training, recipe, [])):
+            stopped_short += 1
         parts.append(other.outcomes(test))
-
     if not parts:
         return model
-    labels, notes = model.target.labels, list(model.notes)
-    if any(stops) and not advice.is_short_of_minimum(model.run):
-        notes.append(
-            f"{sum(stops)} of {len(stops)} held-out model(s) stopped short of the minimum."
-        )
-    figures = Evaluation.of_folds(parts, labels) if parts[1:] else Evaluation.of(parts[0], labels)
+
+    notes = list(model.notes)
+    if stopped_short and not advice.is_short_of_minimum(model.run):
+        notes.append(f"{counted(stopped_short, 'held-out model')} stopped short of the minimum.")
+    if len(parts) == 1:
+        figures = Evaluation.of(parts[0], model.target.labels)
+    else:
+        figures = Evaluation.of_folds(parts, model.target.labels)
     return replace(model, held_out=figures, notes=notes)
 
 
@@ -235,7 +235,11 @@ def _resumed(
         neuron.to(device)
     rows, notes = model.encode(data, weighted=True, **trainer.reading)
     notes.append("No rows are held out: a resumed model has already learned from them.")
-    recipe = defaults.continued(neuron, rows, run.settings, class_weight=class_weight, **given)
+    earlier = run.settings
+    if earlier.patience is not None and trainer.validation is None:
+        notes.append("Without --validation, the model's --patience does not apply.")
+        earlier = replace(earlier, patience=None)
+    recipe = defaults.continued(neuron, rows, earlier, class_weight=class_weight, **given)
     same_optimizer = recipe.settings.optimizer == run.settings.optimizer
     if run.stop == "interrupted" and same_optimizer and "epochs" not in given:
         epochs_left = max(run.planned - run.epochs, 0)
