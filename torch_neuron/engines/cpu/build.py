@@ -15,6 +15,7 @@ from llvmlite.binding import get_host_cpu_features
 from torch_neuron.engines import order, reference
 from torch_neuron.engines.cpu import elementary, simd
 from torch_neuron.engines.cpu.cache import enable_cache
+from torch_neuron.engines.cpu.helpers import helper
 from torch_neuron.engines.formulas import Translator
 
 REGISTER = 64 if get_host_cpu_features().get("avx512f") else 32  # The bytes in a vector register.
@@ -34,12 +35,7 @@ PRIMITIVES = {
 }
 
 
-def _compile_helper(function: FunctionType) -> Any:
-    inline = not getattr(function, "is_subroutine", False)
-    return numba.njit(function, forceinline=inline, no_cpython_wrapper=True, **OPTIONS)
-
-
-TRANSLATOR = Translator(PRIMITIVES, _compile_helper)
+TRANSLATOR = Translator(PRIMITIVES, helper)
 
 
 @cache
@@ -53,6 +49,7 @@ def build(function: Any, real: Any, **constants: Any) -> Any:
     width = constants.get("WIDTH", 1)
     values["vector"] = _zeros(lane, width)
     values["single"] = _zeros(lane, 1)
+    values["four"] = _zeros(lane, 4)
     values["register"] = _zeros(lane, REGISTER * 8 // lane.bitwidth)
     values["REGISTER_WIDTH"] = REGISTER * 8 // lane.bitwidth
     values["DOUBLE"] = real is np.float64
