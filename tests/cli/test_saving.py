@@ -100,12 +100,12 @@ class ClosedPipe(io.StringIO):
 
 @pytest.mark.parametrize("command", [TRAIN, SWEEP])
 @pytest.mark.parametrize("stream", ["stdout", "stderr"])
-def test_a_closed_pipe_does_not_lose_the_model(cli, monkeypatch, command, stream):
+def test_a_closed_pipe_does_not_lose_the_files(cli, monkeypatch, command, stream):
     with monkeypatch.context() as patch:
         for name in ("stdout", "stderr"):  # Typer replaces both after the error.
             patch.setattr(sys, name, ClosedPipe() if name == stream else io.StringIO())
-        assert cli(*command, "--out", "m").status == 1
-    assert load("m").run.epochs == 3
+        assert cli(*command, "--out", "m", "--plot", "p.svg").status == 1
+    assert load("m").run.epochs == 3 and Path("p.svg").exists()
 
 
 @pytest.mark.parametrize("command", [TRAIN, SWEEP])

@@ -83,12 +83,14 @@ def sweep(
     if join().rank > 0:  # Under torchrun, only the first process reports.
         return
 
-    # The model is saved before anything is printed, and the ranking is printed even if that fails.
+    # The files are written before anything is printed, and the ranking is printed in any case.
     try:
         if out:
             train_and_save(
                 dataset, out, holdout=0, **(options | _best_settings(result, validation))
             )
+        if plot:
+            _draw(result, plot)
     finally:
         tell(*notes)
         if as_csv:
@@ -101,8 +103,6 @@ def sweep(
         tell(f"Trained trial {result.best_trial['trial']}'s settings on all rows; saved to {out}.")
     if result.log_dir:
         tell(tensorboard_hint(result.log_dir))
-    if plot:
-        _draw(result, plot)
 
 
 def _best_settings(result: "Sweep", validation: Path | None) -> dict[str, Any]:

@@ -57,17 +57,24 @@ def train(
         log_dir=log_dir,
         **options,
     )
-    tell(*model.notes)
-    print(json.dumps(model.to_dict()) if as_json else model.report(), flush=True)
-    tell(f"Saved the model to {out}." if out else "To keep the model, add --out MODEL.")
+    # The picture comes first, as printing can fail. The report is printed even if drawing fails.
+    try:
+        if plot:
+            _draw(model, data.name, plot)
+    finally:
+        tell(*model.notes)
+        print(json.dumps(model.to_dict()) if as_json else model.report(), flush=True)
+        tell(f"Saved the model to {out}." if out else "To keep the model, add --out MODEL.")
     if log_dir:
         tell(f"Logged to {model.run.log_dir}. {tensorboard_hint(log_dir)}")
-    if plot:
-        from torch_neuron import plots
 
-        (ax,) = plots.canvas()
-        plots.error_curve(model.run, title=data.name, ax=ax)
-        plots.save(ax, plot, log_dir=model.run.log_dir)
+
+def _draw(model: "TableModel", title: str, path: Path) -> None:
+    from torch_neuron import plots
+
+    (ax,) = plots.canvas()
+    plots.error_curve(model.run, title=title, ax=ax)
+    plots.save(ax, path, log_dir=model.run.log_dir)
 
 
 def train_and_save(data: Any, out: Path | None, **options: Any) -> "TableModel":
