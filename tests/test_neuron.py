@@ -67,6 +67,7 @@ def test_weights_start_uniform_in_the_documented_range():
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 def test_it_is_an_ordinary_module(activation):
     neuron, x, _ = problem(activation, outputs=2, threshold=0.1)
+    torch.manual_seed(0)
     x, linear = torch.tensor(x), nn.Linear(3, 2, dtype=torch.float64)
     for twin in (copy.deepcopy(neuron), pickle.loads(pickle.dumps(neuron))):
         assert torch.equal(twin(x), neuron(x))
