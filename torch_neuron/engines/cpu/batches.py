@@ -22,7 +22,7 @@ from torch_neuron.engines.cpu.params import (
     subroutine,
     weight_rates,
 )
-from torch_neuron.engines.cpu.products import add_dots, add_product
+from torch_neuron.engines.cpu.products import add_dots, add_product, copy_transposed
 from torch_neuron.engines.cpu.rows import copy_row, prefetch_row, prefetch_sparse_row, sparse_dot
 from torch_neuron.engines.cpu.simd import fill, largest, maximum, repeat, total
 from torch_neuron.engines.cpu.team import meet
@@ -34,7 +34,6 @@ register: Any = None
 four: Any = None  # It gives a vector of four lanes.
 WIDTH = REGISTER_WIDTH = 8
 SPARSE = False
-TRANSPOSED = False  # The inputs are laid out like a hidden layer's y, which pays for many states.
 GRADIENT = False  # Scoring also leaves the sum of δ·x in memory.
 
 
@@ -57,7 +56,7 @@ def train_batches(x: Any, task: Any, result: Any, memory: Any, totals: Any, memb
                 end = min(start + task.batch_size, n)
                 for at in range(start, end, BLOCK):
                     rows, count = order[at:], min(BLOCK, end - at)
-                    forward(memory, member, x, rows, count, peak, task.input_size)
+                    forward(memory, member, x, rows, count, peak, task.input_size, True)
                     if leads:
                         load_labels(memory, last, task.targets, task.sample_weight, rows[:count])
                         finish_output(memory, last, count, metrics, task.in_full)
@@ -82,14 +81,10 @@ def score_states(x: Any, task: Any, metrics: Any, memory: Any, member: Any) -> N
     for at in range(0, len(order), BLOCK):
         count = min(BLOCK, len(order) - at)
         load_labels(memory, last, task.targets, task.sample_weight, order[at:][:count])
-        if TRANSPOSED:
-            for k in range(count):
-                for j in range(x.shape[1]):
-                    memory[layers[0].x + j * last.stride + k] = x[order[at + k], j]
         for state in range(len(task.params)):
             if at == 0 or len(task.params) > 1:
                 peak = load_plane(memory, 0, task.places, task.params, state)
-            forward(memory, member, x, order[at:], count, peak, task.input_size)
+            forward(memory, member, x, order[at:], count, peak, task.input_size, state == 0)
             finish_output(memory, last, count, metrics[state], True)
             if GRADIENT:
                 backward(memory, member, layers, x, order[at:], count)
@@ -104,8 +99,12 @@ def forward(
     count: int,
     peak: float,
     input_size: float,
+    are_new: bool,
 ) -> None:
-    """The hidden layers' y and the last layer's z, for the first `count` of `rows`."""
+    """The hidden layers' y and the last layer's z, for the first `count` of `rows`.
+
+    Rows that are not new were those of the last call too, so their copies are still in memory.
+    """
     layers = member.layers
     for number in range(len(layers)):
         layer = layers[number]
@@ -114,9 +113,9 @@ def forward(
             offset = fill(vector(), cell(memory, layer.b + unit) - layer.threshold)
             for lane in range(0, count, WIDTH):
                 store(memory, layer.z + unit * stride + lane, offset)
-        if number == 0 and not TRANSPOSED:
-            _add_first_sums(memory, layer, x, rows, count)
-        else:
+        if number == 0 and (are_new or not layer.by_column):
+            _take_rows(memory, layer, x, rows, count)
+        if number > 0 or layer.by_column:
             w, shape = (layer.w, layer.unit_stride), (layer.outputs, layer.inputs, count)
             add_product(memory, (layer.z, stride), w, 1, (layer.x, stride), shape)
 
@@ -130,8 +129,8 @@ def forward(
         meet(member)
 
 
-def _add_first_sums(memory: Any, layer: Any, x: Any, rows: Any, count: int) -> None:
-    """Add w·x to the first layer's z. Dense rows are copied into memory on the way."""
+def _take_rows(memory: Any, layer: Any, x: Any, rows: Any, count: int) -> None:
+    """Copy dense rows into memory. Add w·x to the first layer's z, unless it goes `by_column`."""
     last = len(rows) - 1
     if SPARSE:
         for k in range(count):
@@ -147,12 +146,14 @@ def _add_first_sums(memory: Any, layer: Any, x: Any, rows: Any, count: int) -> N
         while start < count:
             end = min(start + group, count)
             for k in range(start, end):
-                copy_row(memory, layer.x + k * length, x, cell(rows, k))
+                copy_row(memory, layer.rows + k * length, x, cell(rows, k))
                 prefetch_row(x, cell(rows, min(k + group, last)))
-            z, inputs = (layer.z + start, layer.stride), (layer.x + start * length, length)
-            add_dots(
-                memory, z, inputs, (layer.w, length), (layer.outputs, end - start, layer.inputs)
-            )
+            inputs, size = (layer.rows + start * length, length), end - start
+            if layer.by_column:
+                copy_transposed(memory, (layer.x + start, layer.stride), inputs, size, layer.inputs)
+            else:
+                z, shape = (layer.z + start, layer.stride), (layer.outputs, size, layer.inputs)
+                add_dots(memory, z, inputs, (layer.w, length), shape)
             start = end
 
 
@@ -178,7 +179,7 @@ def backward(memory: Any, member: Any, layers: Any, x: Any, rows: Any, count: in
             _add_sparse_sums(memory, layer, x, rows, count)
         else:
             shape = layer.outputs, count, layer.inputs
-            add_product(memory, weight_sums, deltas, 1, (layer.x, layer.unit_stride), shape)
+            add_product(memory, weight_sums, deltas, 1, (layer.rows, layer.unit_stride), shape)
 
 
 def _hidden_deltas(memory: Any, layer: Any, above: Any, count: int) -> None:

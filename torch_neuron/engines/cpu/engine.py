@@ -127,9 +127,7 @@ class CompiledEngine:
 
     def measure(self, params: Array, data: Data) -> Array:
         states = params.reshape(-1, self.job.size)
-        # Transposing the inputs pays once the many trials of a sweep share them.
-        transposed = self.job.trials >= 4 and not data.sparse and data.inputs.shape[1] <= 1024
-        loop = loops.scoring_loop(self.job, data, transposed)
+        loop = loops.scoring_loop(self.job, data)
         task, x = self._task(loop, data, states), as_read(data.inputs)
         parts = self._parts(data)
         group = max(1, CALL // (self._row_work(data) * len(parts[0])))

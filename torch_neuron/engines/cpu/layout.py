@@ -30,10 +30,11 @@ FIELDS: dict[str, Any] = {
     "w": int, "unit_stride": int, "input_stride": int, "b": int, "b_stride": int, "plane": int,
     # The z of unit u is at z + u·stride, and likewise its y, δ and target t, and input x.
     "x": int, "z": int, "y": int, "delta": int, "t": int, "sample_weight": int, "stride": int,
+    "rows": int,  # Where the first layer keeps its copies of the user's rows.
     "peak": int,  # A place where one member of a `team` tells the others the largest weight.
     # Which formula of each kind to use.
     "f": int, "slope": int, "rule": int, "loss": int,
-    "first": bool, "joint": bool, "hard": bool,
+    "first": bool, "by_column": bool, "joint": bool, "hard": bool,
     "supervised": bool, "bipolar": bool, "classes": bool,
     # These have the loop's precision. `eps` is 0 without ties, and the last two are 1 or 0.
     "threshold": float, "gain": float, "margin": float, "eps": float, "off": float, "cutoff": float,
@@ -84,6 +85,7 @@ class Arrangement(NamedTuple):
     trials: int = 1  # The trials that lie side by side at each parameter.
     transposed: bool = False  # The first layer has the units of each input side by side.
     input_room: int = 0  # The places that it needs for copies of the user's rows.
+    columns_at: int = 0  # Where in that room they are laid out again like signals, if they are.
 
 
 class Layout(NamedTuple):
@@ -145,7 +147,9 @@ def _layout(
     records["plane"] = plane = round_up(end, 2 * ALIGN) + 3 * ALIGN
     records["stride"], records["b_stride"] = wanted.stride, wanted.trials
     end = 4 * plane
-    x = reserve(wanted.input_room)
+    records["rows"][0] = reserve(wanted.input_room)
+    records["by_column"][0] = wanted.columns_at > 0
+    x = records["rows"][0] + wanted.columns_at
     for layer, record in zip(layers, records, strict=True):
         record["x"] = x
         for name in ("z", "y", "delta"):

@@ -61,8 +61,8 @@ def gathers(job: Job) -> bool:
     return bool(x.nbytes > 8 * LARGE and x.flags.c_contiguous and x.shape[1] < 100_000)
 
 
-def scoring_loop(job: Job, data: Data, transposed: bool) -> Loop:
-    return _batches(score_states, job, data, transposed)
+def scoring_loop(job: Job, data: Data) -> Loop:
+    return _batches(score_states, job, data)
 
 
 def gradient_loop(job: Job) -> Loop:
@@ -104,20 +104,23 @@ def _lanes(job: Job, registers: int) -> int:
     return registers * REGISTER // job.dtype.itemsize
 
 
-def _batches(
-    function: Any, job: Job, data: Data, transposed: bool = False, gradient: bool = False
-) -> Loop:
+def _batches(function: Any, job: Job, data: Data, gradient: bool = False) -> Loop:
     width = _lanes(job, 2)
     stride = BLOCK + _lanes(job, 1)  # With a power of two, the units would evict each other.
-    inputs = job.layers[0].inputs
-    room = inputs * stride if transposed else BLOCK * (round_up(inputs, width) + width)
+    first = job.layers[0]
+    room = BLOCK * (round_up(first.inputs, width) + width)
+    # Laying short rows out by column spares each unit its sums across lanes, so it pays for many.
+    units = first.outputs * (job.trials if function is score_states else 1)
+    columns_at = room if first.inputs <= min(16 * units, 256) else 0
+    if columns_at:
+        room += round_up(round_up(first.inputs, 4) * stride, width)
     members = _team_size(job) if function is train_batches else 1
-    wanted = Arrangement(width, stride, input_room=members * room)
+    wanted = Arrangement(width, stride, input_room=members * room, columns_at=columns_at)
     if data.sparse:
         wanted = Arrangement(1, stride, transposed=True)
     # An update comes only once in a batch, so one build serves with or without each feature.
     constants = {"MOMENTUM": True, "DECAY": True, "TIES": True, "TILE": REGISTER // 16}
-    constants |= {"TRANSPOSED": transposed, "GRADIENT": gradient}
+    constants |= {"GRADIENT": gradient}
     loop = _loop(function, job, data, wanted, Formulas.of_tables(job), WIDTH=width, **constants)
     if members == 1:
         return loop

@@ -103,7 +103,7 @@ def _sums(memory: Any, layer: Any) -> None:
         for unit in range(start, min(start + WIDTH, layer.outputs), 4):
             sums = join(vector(), vector(), vector(), vector())
             for j in range(0, layer.inputs, WIDTH):
-                weights = four_rows(memory, layer.w + unit * stride + j, stride)
+                weights = four_rows(net, memory, layer.w + unit * stride + j, stride)
                 sums += weights * repeat(sums, load(net, memory, layer.x + j))
             net = where(lane_numbers(net) >= unit - start, repeat(net, four_totals(sums)), net)
         offset = load(net, memory, layer.b + start) - layer.threshold
@@ -111,11 +111,13 @@ def _sums(memory: Any, layer: Any) -> None:
 
 
 def _transposed_sums(memory: Any, layer: Any, x: Any, row: int) -> None:
+    """The z of an epoch's first row, summed in the same order as in `_update_transposed`."""
     for start in range(0, layer.outputs, WIDTH):
-        net = load(vector(), memory, layer.b + start) - layer.threshold
+        net, other_net = load(vector(), memory, layer.b + start) - layer.threshold, vector()
         for j in range(layer.inputs):
-            net += load(net, memory, layer.w + j * layer.input_stride + start) * x[row, j]
-        store(memory, layer.z + start, net)
+            w = load(net, memory, layer.w + j * layer.input_stride + start)
+            net, other_net = other_net, net + w * cell(x, (row, j))
+        store(memory, layer.z + start, net + other_net)
 
 
 def _largest_z(memory: Any, layer: Any) -> Any:
@@ -227,19 +229,35 @@ def _update_transposed(
     memory: Any, layer: Any, x: Any, row: int, following: int, rates: Any, peak: Any
 ) -> Any:
     """Like `_update`, and leave in memory the z of the `following` row under the new weights."""
-    plane, eps, inputs, step = layer.plane, layer.eps, layer.inputs, layer.input_stride
-    for_weights = weight_rates(rates, layer)
-    for start in range(0, layer.outputs, WIDTH):
-        delta = load(peak, memory, layer.delta + start)
-        b = move(memory, layer.b + start, plane, delta, bias_rates(rates, layer), eps)
-        # Two sums take turns, so that neither waits for the other.
-        net, other_net = b - layer.threshold, vector()
-        top, other_top = abs(b), peak
-        at = layer.w + start
-        for j in range(inputs):
-            w = move(memory, at + j * step, plane, delta * cell(x, (row, j)), for_weights, eps)
-            net, other_net = other_net, net + w * cell(x, (following, j))
-            top, other_top = other_top, maximum(abs(w), top)
-        store(memory, layer.z + start, net + other_net)
-        peak = maximum(top, other_top) if TIES else peak
+    start = 0
+    # Where there are units enough, four vectors share each x and lie together in memory.
+    while start + 4 * WIDTH <= layer.outputs:
+        wide = join(peak, peak, peak, peak)
+        top = _update_units(memory, layer, start, x, (row, following), rates, wide)
+        peak = fill(peak, largest(top)) if TIES else peak
+        start += 4 * WIDTH
+    while start < layer.outputs:
+        peak = _update_units(memory, layer, start, x, (row, following), rates, peak)
+        start += WIDTH
     return peak
+
+
+def _update_units(
+    memory: Any, layer: Any, start: int, x: Any, rows: Any, rates: Any, peak: Any
+) -> Any:
+    """`_update_transposed` for as many units from `start` as `peak` has lanes."""
+    plane, eps, step = layer.plane, layer.eps, layer.input_stride
+    rates = repeat(peak, rates[0]), repeat(peak, rates[1]), repeat(peak, rates[2])
+    for_weights = weight_rates(rates, layer)
+    delta = load(peak, memory, layer.delta + start)
+    b = move(memory, layer.b + start, plane, delta, bias_rates(rates, layer), eps)
+    # Two sums take turns, so that neither waits for the other.
+    net, other_net = b - layer.threshold, fill(b, 0)
+    top = maximum(abs(b), peak)
+    at = layer.w + start
+    for j in range(layer.inputs):
+        w = move(memory, at + j * step, plane, delta * cell(x, (rows[0], j)), for_weights, eps)
+        net, other_net = other_net, net + w * cell(x, (rows[1], j))
+        top = maximum(abs(w), top)
+    store(memory, layer.z + start, net + other_net)
+    return top if TIES else peak

@@ -6,13 +6,14 @@ small tile of results in registers, so that every value that it loads is used se
 
 from typing import Any
 
-from torch_neuron.engines.cpu.access import add_to, cell, load
+from torch_neuron.engines.cpu.access import add_to, cell, load, store
 from torch_neuron.engines.cpu.params import subroutine
-from torch_neuron.engines.cpu.simd import four_totals, join, repeat
+from torch_neuron.engines.cpu.simd import four_totals, join, repeat, transpose
 
 # Set for each build.
 vector: Any = None
 register: Any = None
+four: Any = None  # It gives a vector of four lanes.
 WIDTH = REGISTER_WIDTH = 8
 TILE = 4  # The rows of `b` that `add_dots` has the registers for: 4 or 2.
 
@@ -74,13 +75,23 @@ def add_dots(memory: Any, out: Any, a: Any, b: Any, shape: Any) -> None:
             _dot_tile(memory, out, a, b, i, r, length, 1)
 
 
-def four_rows(memory: Any, at: int, stride: int) -> Any:
-    """A register from each of four rows, joined."""
+@subroutine
+def copy_transposed(memory: Any, out: Any, a: Any, rows: int, columns: int) -> None:
+    """out[j, r] = a[r, j], four rows and four columns at a time."""
+    for r in range(0, rows, 4):
+        for j in range(0, columns, 4):
+            square = transpose(four_rows(four(), memory, a[0] + r * a[1] + j, a[1]))
+            for k in range(4):
+                store(memory, out[0] + (j + k) * out[1] + r, square[k])
+
+
+def four_rows(like: Any, memory: Any, at: int, stride: int) -> Any:
+    """A vector from each of four rows, joined."""
     return join(
-        load(register(), memory, at),
-        load(register(), memory, at + stride),
-        load(register(), memory, at + 2 * stride),
-        load(register(), memory, at + 3 * stride),
+        load(like, memory, at),
+        load(like, memory, at + stride),
+        load(like, memory, at + 2 * stride),
+        load(like, memory, at + 3 * stride),
     )
 
 
@@ -91,7 +102,7 @@ def _dot_tile(
     first = second = third = fourth = join(register(), register(), register(), register())
     a_at, b_at, b_stride = a[0] + r * a[1], b[0] + i * b[1], b[1]
     for j in range(0, length, REGISTER_WIDTH):
-        values = four_rows(memory, a_at + j, a[1])
+        values = four_rows(register(), memory, a_at + j, a[1])
         first += values * repeat(values, load(register(), memory, b_at + j))
         second += values * repeat(values, load(register(), memory, b_at + b_stride + j))
         third += values * repeat(values, load(register(), memory, b_at + 2 * b_stride + j))

@@ -138,6 +138,17 @@ def join(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
 
 
 @intrinsic
+def transpose(_: Any, square: Any) -> Any:
+    """Four joined vectors of four lanes, as the four vectors of their columns."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        columns = [_pick(builder, args[0], args[0], range(j, 16, 4)) for j in range(4)]
+        return context.make_tuple(builder, signature.return_type, columns)
+
+    return types.UniTuple(Vector(square.dtype, 4), 4)(square), emit
+
+
+@intrinsic
 def repeat(_: Any, like: Any, vector: Any) -> Any:
     """A vector like `like` that holds `vector` again and again."""
     lanes = [lane % vector.width for lane in range(like.width)]

@@ -75,7 +75,8 @@ def shares_of(layers: Array, members: int, input_room: int) -> list[Array]:
         share["b"] += first
         for name in ("z", "y", "delta"):
             share[name] += first * layers["stride"]
-        share["x"][0] += number * input_room  # Each member copies the user's rows for itself.
+        for name in ("rows", "x"):  # Each member copies the user's rows for itself.
+            share[name][0] += number * input_room
         shares.append(share)
     return shares
 
