@@ -22,11 +22,16 @@ from torch_neuron.engines.cpu.params import (
     subroutine,
     weight_rates,
 )
-from torch_neuron.engines.cpu.products import add_dots, add_product, copy_transposed
+from torch_neuron.engines.cpu.products import (
+    add_dots,
+    add_product,
+    add_transposed_product,
+    copy_transposed,
+)
 from torch_neuron.engines.cpu.rows import copy_row, prefetch_row, prefetch_sparse_row, sparse_dot
-from torch_neuron.engines.cpu.simd import fill, largest, maximum, repeat, total
+from torch_neuron.engines.cpu.simd import any_lane, fill, in_lane, largest, maximum, repeat, total
 from torch_neuron.engines.cpu.team import meet
-from torch_neuron.engines.cpu.units import activate, hidden_delta, near_tie_bound, signal
+from torch_neuron.engines.cpu.units import activate, hidden_delta, near_tie_bounds, signal
 
 # Set for each build.
 vector: Any = None
@@ -117,13 +122,14 @@ def forward(
             _take_rows(memory, layer, x, rows, count)
         if number > 0 or layer.by_column:
             w, shape = (layer.w, layer.unit_stride), (layer.outputs, layer.inputs, count)
-            add_product(memory, (layer.z, stride), w, 1, (layer.x, stride), shape)
+            add_product(memory, (layer.z, stride), w, (layer.x, stride), shape)
 
         for lane in range(0, count, WIDTH):
             if layer.eps > 0:
-                bound = near_tie_bound(memory, layer, lane, peak, input_size)
-                for k in range(lane, min(lane + WIDTH, count) if bound > 0 else 0):
-                    resolve_row(memory, layer, x, rows[k], k, bound, 1.0)
+                bounds = near_tie_bounds(memory, layer, lane, peak, input_size)
+                for k in range(lane, min(lane + WIDTH, count) if any_lane(bounds > 0) else 0):
+                    if in_lane(bounds, k - lane) > 0:
+                        resolve_row(memory, layer, x, rows[k], k, in_lane(bounds, k - lane), 1.0)
             if number < len(layers) - 1:
                 activate(memory, layer, lane)
         meet(member)
@@ -179,7 +185,7 @@ def backward(memory: Any, member: Any, layers: Any, x: Any, rows: Any, count: in
             _add_sparse_sums(memory, layer, x, rows, count)
         else:
             shape = layer.outputs, count, layer.inputs
-            add_product(memory, weight_sums, deltas, 1, (layer.rows, layer.unit_stride), shape)
+            add_product(memory, weight_sums, deltas, (layer.rows, layer.unit_stride), shape)
 
 
 def _hidden_deltas(memory: Any, layer: Any, above: Any, count: int) -> None:
@@ -187,9 +193,9 @@ def _hidden_deltas(memory: Any, layer: Any, above: Any, count: int) -> None:
     for unit in range(layer.outputs):
         for lane in range(0, count, WIDTH):
             store(memory, layer.delta + unit * stride + lane, vector())
-    deltas, transposed_w = (layer.delta, stride), (above.w + layer.first_unit, 1)
+    deltas, w = (layer.delta, stride), (above.w + layer.first_unit, above.unit_stride)
     shape = layer.outputs, above.outputs, count
-    add_product(memory, deltas, transposed_w, above.unit_stride, (above.delta, stride), shape)
+    add_transposed_product(memory, deltas, w, (above.delta, stride), shape)
     for unit in range(layer.outputs):
         for lane in range(0, count, WIDTH):
             y = signal(memory, layer, layer.y + lane, unit)

@@ -20,7 +20,7 @@ from torch_neuron.tensors import Array
 
 CLASSROOM_ROWS, FEW_TRIALS = 32, 100
 LARGE = 1 << 23  # Inputs of this many bytes do not stay in the cache, so they are prefetched.
-WORK_A_MEMBER = 50_000  # Parameters times rows, between two meetings of a team.
+WORK_A_MEMBER = 200_000  # Parameters times rows, between two meetings of a team.
 LARGEST_TEAM = 8
 MOST_PARAMS_IN_LANES = 4096  # Beyond this, a vector of trials does not stay in the cache.
 
@@ -111,7 +111,7 @@ def _batches(function: Any, job: Job, data: Data, gradient: bool = False) -> Loo
     room = BLOCK * (round_up(first.inputs, width) + width)
     # Laying short rows out by column spares each unit its sums across lanes, so it pays for many.
     units = first.outputs * (job.trials if function is score_states else 1)
-    columns_at = room if first.inputs <= min(16 * units, 256) else 0
+    columns_at = room if first.inputs <= 16 * units and (units >= 32 or first.inputs <= 256) else 0
     if columns_at:
         room += round_up(round_up(first.inputs, 4) * stride, width)
     members = _team_size(job) if function is train_batches else 1

@@ -8,48 +8,76 @@ from typing import Any
 
 from torch_neuron.engines.cpu.access import add_to, cell, load, store
 from torch_neuron.engines.cpu.params import subroutine
-from torch_neuron.engines.cpu.simd import four_totals, join, repeat, transpose
+from torch_neuron.engines.cpu.simd import fill, four_totals, join, repeat, split, transpose
 
 # Set for each build.
 vector: Any = None
 register: Any = None
 four: Any = None  # It gives a vector of four lanes.
 WIDTH = REGISTER_WIDTH = 8
-TILE = 4  # The rows of `b` that `add_dots` has the registers for: 4 or 2.
+TILE = 4  # There are registers for 4·TILE sums: it is 4 with AVX-512, and otherwise 2.
 
 
 @subroutine
-def add_product(memory: Any, out: Any, a: Any, a_step: int, b: Any, shape: Any) -> None:
-    """out[i, :] += Σ a[i, k]·b[k, :], for a `shape` of (rows of out, terms, columns of out).
+def add_product(memory: Any, out: Any, a: Any, b: Any, shape: Any) -> None:
+    """out += a·b, for a `shape` of (rows of out, terms of each sum, columns of out)."""
+    _add_product(memory, out, (a[0], a[1], 1), b, shape)
 
-    Along a row of `a` the values lie `a_step` apart, so it may be a transposed matrix.
-    """
+
+@subroutine
+def add_transposed_product(memory: Any, out: Any, a: Any, b: Any, shape: Any) -> None:
+    """out += aᵀ·b."""
+    _add_product(memory, out, (a[0], 1, a[1]), b, shape)
+
+
+def _add_product(memory: Any, out: Any, a: Any, b: Any, shape: Any) -> None:
+    """Here `a` is (start, the stride between its rows, the step along a row)."""
     rows, terms, columns = shape
+    start, stride, step = a
     for column in range(0, columns, WIDTH):
         values = b[0] + column, b[1]
-        for i in range(0, rows - 3, 4):
-            results, factors = (out[0] + i * out[1] + column, out[1]), (a[0] + i * a[1], a[1])
-            _add_four_rows(memory, results, factors, a_step, values, terms)
-        for i in range(rows - rows % 4, rows):
-            _add_one_row(
-                memory, out[0] + i * out[1] + column, a[0] + i * a[1], a_step, values, terms
-            )
+        i = 0
+        while i < rows:
+            results = out[0] + i * out[1] + column, out[1]
+            factors = start + i * stride, stride, step
+            if TILE == 4 and i + 8 <= rows:
+                _add_rows(memory, results, factors, values, terms, 8)
+                i += 8
+            elif i + 4 <= rows:
+                _add_rows(memory, results, factors, values, terms, 4)
+                i += 4
+            else:
+                _add_one_row(memory, results[0], factors[0], step, values, terms)
+                i += 1
 
 
-def _add_four_rows(memory: Any, out: Any, a: Any, a_step: int, b: Any, terms: int) -> None:
-    first = second = third = fourth = vector()
-    a_at, a_stride = a
+def _add_rows(memory: Any, out: Any, a: Any, b: Any, terms: int, rows: int) -> None:
+    """Eight rows, or four, in which case the compiler drops the lower sums."""
+    start, stride, step = a
+    upper = lower = join(vector(), vector(), vector(), vector())
     for k in range(terms):
-        values = load(first, memory, b[0] + k * b[1])
-        first += cell(memory, a_at) * values
-        second += cell(memory, a_at + a_stride) * values
-        third += cell(memory, a_at + 2 * a_stride) * values
-        fourth += cell(memory, a_at + 3 * a_stride) * values
-        a_at += a_step
-    add_to(memory, out[0], first)
-    add_to(memory, out[0] + out[1], second)
-    add_to(memory, out[0] + 2 * out[1], third)
-    add_to(memory, out[0] + 3 * out[1], fourth)
+        values = repeat(upper, load(vector(), memory, b[0] + k * b[1]))
+        upper += _four_cells(memory, start + k * step, stride) * values
+        lower += _four_cells(memory, start + k * step + 4 * stride, stride) * values
+    _add_to_four_rows(memory, out[0], out[1], upper)
+    if rows == 8:
+        _add_to_four_rows(memory, out[0] + 4 * out[1], out[1], lower)
+
+
+def _four_cells(memory: Any, at: int, stride: int) -> Any:
+    """A cell from each of four rows, each spread over a vector."""
+    return join(
+        fill(vector(), cell(memory, at)),
+        fill(vector(), cell(memory, at + stride)),
+        fill(vector(), cell(memory, at + 2 * stride)),
+        fill(vector(), cell(memory, at + 3 * stride)),
+    )
+
+
+def _add_to_four_rows(memory: Any, at: int, stride: int, joined: Any) -> None:
+    parts = split(joined)
+    for k in range(4):
+        add_to(memory, at + k * stride, parts[k])
 
 
 def _add_one_row(memory: Any, out: int, a: int, a_step: int, b: Any, terms: int) -> None:

@@ -137,15 +137,25 @@ def join(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
     return Vector(a.dtype, 4 * a.width)(a, a, a, a), emit
 
 
+def _four_parts(joined: Vector, lanes_of: Callable[[int], range]) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        parts = [_pick(builder, args[0], args[0], lanes_of(k)) for k in range(4)]
+        return context.make_tuple(builder, signature.return_type, parts)
+
+    return types.UniTuple(Vector(joined.dtype, joined.width // 4), 4)(joined), emit
+
+
+@intrinsic
+def split(_: Any, joined: Any) -> Any:
+    """Four joined vectors, as a tuple."""
+    width = joined.width // 4
+    return _four_parts(joined, lambda k: range(k * width, (k + 1) * width))
+
+
 @intrinsic
 def transpose(_: Any, square: Any) -> Any:
-    """Four joined vectors of four lanes, as the four vectors of their columns."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        columns = [_pick(builder, args[0], args[0], range(j, 16, 4)) for j in range(4)]
-        return context.make_tuple(builder, signature.return_type, columns)
-
-    return types.UniTuple(Vector(square.dtype, 4), 4)(square), emit
+    """The columns of four joined vectors of four lanes, as a tuple."""
+    return _four_parts(square, lambda k: range(k, 16, 4))
 
 
 @intrinsic
@@ -153,6 +163,11 @@ def repeat(_: Any, like: Any, vector: Any) -> Any:
     """A vector like `like` that holds `vector` again and again."""
     lanes = [lane % vector.width for lane in range(like.width)]
     return like(like, vector), lambda _, builder, __, args: _pick(builder, args[1], args[1], lanes)
+
+
+@intrinsic
+def in_lane(_: Any, vector: Any, lane: Any) -> Any:
+    return vector.dtype(vector, lane), lambda _, builder, __, args: builder.extract_element(*args)
 
 
 @intrinsic

@@ -25,7 +25,7 @@ from torch_neuron.engines.cpu.params import (
 )
 from torch_neuron.engines.cpu.rows import prefetch_sparse_row, sparse_dot
 from torch_neuron.engines.cpu.simd import fill, total
-from torch_neuron.engines.cpu.units import activate, near_tie_bound, output_deltas
+from torch_neuron.engines.cpu.units import activate, near_tie_bounds, output_deltas
 from torch_neuron.engines.reference import exact, update
 from torch_neuron.ties import without_residue
 
@@ -133,7 +133,7 @@ def _forward(
         net = scale * sparse_dot(x, row, memory, unit, _outputs(layer)) + memory[layer.b + unit]
         store(memory, layer.z + unit, fill(vector(), net) - layer.threshold)
     if TIES:
-        bound = near_tie_bound(memory, layer, 0, peak, task.input_size)
+        bound = total(near_tie_bounds(memory, layer, 0, peak, task.input_size))
         if bound > 0:
             resolve_row(memory, layer, x, row, 0, bound, scale)
     activate(memory, layer, 0)

@@ -13,8 +13,8 @@ from torch_neuron.engines.cpu.params import (
     save_trial,
     weight_rates,
 )
-from torch_neuron.engines.cpu.simd import fill, maximum
-from torch_neuron.engines.cpu.units import activate, hidden_delta, near_tie_bound, output_deltas
+from torch_neuron.engines.cpu.simd import any_lane, fill, in_lane, maximum
+from torch_neuron.engines.cpu.units import activate, hidden_delta, near_tie_bounds, output_deltas
 
 # Set for each build.
 vector: Any = None
@@ -75,9 +75,11 @@ def _train_epoch(
             if number > 0:
                 _sums(memory, layer)
             if TIES and layer.eps > 0:
-                bound = near_tie_bound(memory, layer, 0, peaks, task.input_size)
-                for lane in range(len(orders[1]) if bound > 0 else 0):
-                    resolve_row(memory, layer, x, _row(orders, lane, k), lane, bound, 1.0)
+                bounds = near_tie_bounds(memory, layer, 0, peaks, task.input_size)
+                for lane in range(len(orders[1]) if any_lane(bounds > 0) else 0):
+                    bound = in_lane(bounds, lane)
+                    if bound > 0:
+                        resolve_row(memory, layer, x, _row(orders, lane, k), lane, bound, 1.0)
             activate(memory, layer, 0)
 
         sample_weight = _take_labels(memory, last, task, orders, k)

@@ -8,7 +8,7 @@ from typing import Any
 from torch_neuron.engines.cpu.access import load, store
 from torch_neuron.engines.cpu.elementary import exp_of_negative
 from torch_neuron.engines.cpu.near_ties import may_be_tie, tie_bound
-from torch_neuron.engines.cpu.simd import any_lane, fill, largest, maximum, where
+from torch_neuron.engines.cpu.simd import fill, maximum, where
 
 # Set for each build. The last three take the number of a formula, and then its arguments.
 vector: Any = None  # It gives a vector of WIDTH zeros.
@@ -28,8 +28,8 @@ def largest_signal(memory: Any, layer: Any, start: int) -> Any:
     return top
 
 
-def near_tie_bound(memory: Any, layer: Any, lane: int, peak: Any, input_size: float) -> Any:
-    """The bound for `resolve_row` if some lane may hold a tie, or else 0."""
+def near_tie_bounds(memory: Any, layer: Any, lane: int, peak: Any, input_size: float) -> Any:
+    """The bound for `resolve_row` in each lane that may hold a tie, and 0 in the others."""
     size = fill(vector(), input_size)
     if not layer.first:
         size = vector()
@@ -47,7 +47,7 @@ def near_tie_bound(memory: Any, layer: Any, lane: int, peak: Any, input_size: fl
         for unit in range(layer.outputs):
             z = signal(memory, layer, layer.z + lane, unit)
             near = near | may_be_tie(z, layer.margin, bound)
-    return largest(bound) if any_lane(near) else 0.0
+    return where(near, bound, 0.0)
 
 
 def activate(memory: Any, layer: Any, lane: int) -> None:
