@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from sklearn import metrics
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression
 
 from tests.common import output_of
 from torch_neuron import load, load_dataset, save, train_table
@@ -72,6 +72,19 @@ def test_the_figures_of_a_number_count_the_weights_where_there_are_any():
             "r2": metrics.r2_score(*pair, sample_weight=weight),
         }
         assert_has(evaluation, expected)
+
+
+def test_held_out_figures_count_the_weights():
+    dataset = load_dataset(table(0), sample_weight="w")
+    truth, predicted, weight = [], [], []
+    for training, test in dataset.folds(5):
+        peer = LinearRegression().fit(training.inputs, training.targets, training.sample_weight)
+        scale, centre = test.target.scale, test.target.centre
+        truth += list(test.targets * scale + centre)
+        predicted += list(peer.predict(test.inputs) * scale + centre)
+        weight += list(test.sample_weight)
+    expected = metrics.r2_score(truth, predicted, sample_weight=weight)
+    assert train_table(dataset).held_out.r2 == pytest.approx(expected)
 
 
 def test_a_step_has_an_auc_but_no_log_loss_and_nothing_divides_by_zero():

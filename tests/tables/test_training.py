@@ -1,5 +1,6 @@
 """Training on a table from Python, and predicting with the model."""
 
+from datetime import date
 from pathlib import Path
 
 import numpy as np
@@ -118,3 +119,18 @@ def test_one_row_is_read_with_the_training_files_decimal_mark():
         assert model.predict(write(text, "new.csv")).values == pytest.approx([1.234], abs=1e-4)
     with pytest.raises(ValueError, match="say which with --decimal"):
         model.predict(write("x;z\n1.234;1\n", "new.csv"))
+
+
+def test_copied_columns_of_a_frame_keep_their_form():
+    model = train_table({"x": [1, 2, 4], "y": [3, 5, 9]})
+    rows = {"x": [0, 1], "day": [date(2024, 5, 6), None], "id": [2**62 + 1, -3]}
+    lines = "".join(model.predict(rows, copy=["day", "id"]).csv()).splitlines()
+    copied = [line.rsplit(",", 1)[0] for line in lines]
+    assert copied == ["day,id", f"2024-05-06,{2**62 + 1}", ",-3"]
+
+
+def test_patience_lapses_when_a_model_is_resumed_without_validation_rows():
+    model = train_table(STUDENTS, validation=STUDENTS, patience=2, epochs=3, holdout=0)
+    resumed = train_table(STUDENTS, resume=model)
+    assert resumed.run.epochs == model.run.epochs + 3
+    assert "--patience does not apply" in resumed.notes[-1]

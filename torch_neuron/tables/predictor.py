@@ -77,6 +77,8 @@ class Predictions:
 
 def _as_safe_text(column: pl.Series) -> pl.Series:
     """A column's cells as text that a spreadsheet does not run. A missing cell stays empty."""
+    if column.dtype == pl.Datetime and (column.dt.truncate("1d") == column).all():
+        column = column.dt.date()  # Dates are read as times at midnight.
     distinct = column.drop_nulls().unique()
     texts = pl.Series([inert(spelling(value)) for value in distinct], dtype=pl.String)
     return column.replace_strict(distinct, texts, default=None, return_dtype=pl.String)
