@@ -55,7 +55,9 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     def _checked(self, x: Any, y: Any, first: bool, **options: Any) -> tuple[Any, Array]:
         # `fit` finds NaN cells in a pass that it makes anyway.
         options |= {"accept_sparse": "csr", "dtype": FLOATS, "ensure_all_finite": False}
-        options["skip_check_array"] = _needs_no_conversion(x, y)
+        if first and _needs_no_conversion(x, y) and not hasattr(self, "feature_names_in_"):
+            self.n_features_in_ = x.shape[1]
+            return x, y
         x, y = validate_data(self, x, y, reset=first, multi_output=True, **options)
         if not first:
             x = x.astype(self._params.dtype, copy=False)
@@ -296,7 +298,7 @@ def _class_indices(y: Array, classes: Array | None) -> tuple[Array, Array]:
     if y.dtype.kind not in "biu":  # Those are classes for sure, and the check is slow.
         check_classification_targets(y)
     if classes is None:
-        classes = np.unique(y)
+        classes = _distinct(y)
     elif len(unseen := np.setdiff1d(y, classes)):
         raise ValueError(f"y has the label {unseen.tolist()[0]!r}, which is not in classes")
     if len(classes) < 2:
@@ -304,6 +306,13 @@ def _class_indices(y: Array, classes: Array | None) -> tuple[Array, Array]:
     if len(classes) == 2:
         return classes, (y == classes[1]).astype(np.int8)
     return classes, np.searchsorted(classes, y)
+
+
+def _distinct(y: Array) -> Array:
+    """The labels in order. Counting small whole numbers is much quicker than sorting them."""
+    if y.dtype.kind == "i" and y.min() >= 0 and y.max() <= len(y):
+        return np.flatnonzero(np.bincount(y)).astype(y.dtype)
+    return np.unique(y)
 
 
 class NeuronRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]

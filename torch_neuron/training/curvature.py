@@ -6,11 +6,11 @@ of its own. Those of a softmax also act on each other, which counts only in a sm
 """
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
 from scipy.linalg import lapack
-from scipy.special import expit
 
 from torch_neuron.engines import threads
 from torch_neuron.tensors import Array, as_array
@@ -40,9 +40,12 @@ class Curvature:
         self.may_be_rough = self.penalty[:-1].min() >= 0.01 * objective.mean_weight / self.rows
         size = layer.size if layer.activation.joint else self.width
         self.is_small = (self.rows + size) * size * layer.size <= SMALL
+        self.real = np.float32 if self.may_be_rough else np.float64
+        self._keeps_rows = self.rows * self.width <= 8 * BLOCK
         self.sample_size = self.rows
         if self.may_be_rough and not self.is_small:
-            self.sample_size = min(self.rows, max(FEWEST_SAMPLED, SAMPLED_A_COLUMN * self.width))
+            enough = max(FEWEST_SAMPLED, SAMPLED_A_COLUMN * self.width)
+            self.sample_size = min(self.rows, max(enough, self.rows // (4 * self.neurons)))
 
     def whitening(self, params: Array) -> Array:
         """For each neuron, or for a small softmax as a whole, a matrix S with SᵀHS the identity.
@@ -67,31 +70,43 @@ class Curvature:
     def _row_shares(self) -> Array:
         """What each row's loss is multiplied by in the objective."""
         sample_weight = self.job.data.sample_weight
-        return (np.ones(self.rows) if sample_weight is None else sample_weight) / self.rows
+        weight = np.ones(self.rows) if sample_weight is None else sample_weight
+        return np.asarray(weight / self.rows, self.real)
 
     def _outputs(self, params: Array) -> Array:
         """y, shaped (neurons, rows). It is in NumPy because torch's threads are slow to wake."""
         layer = self.layer
         w = params.reshape(layer.outputs, -1)
-        parts = [w[:, :-1] @ self._own_rows(part).T for part in self._parts(self.rows)]
-        a = layer.gain * (np.concatenate(parts, 1) + (w[:, -1:] - layer.threshold))
-        if not layer.activation.joint:
-            return np.asarray(expit(a))
-        y = np.exp(a - a.max(0))
-        return np.asarray(y / y.sum(0))
+        if self._keeps_rows and layer.learns_bias:
+            w = w.copy()
+            self.objective.scaling.convert_to_standardised(w)
+            net = w.astype(self.real) @ self._all_rows.T
+        else:
+            parts = [w[:, :-1] @ self._own_rows(part).T for part in self._parts(self.rows)]
+            net = (np.concatenate(parts, 1) + w[:, -1:]).astype(self.real)
+        a = layer.gain * (net - layer.threshold)
+        if layer.activation.joint:
+            a -= a.max(0)
+        # Beyond this an output adds nothing to H, and products of tiny floats are slow.
+        limit = 20 if self.may_be_rough else 100
+        exp_a = np.exp(np.minimum(np.maximum(a, -limit), limit))
+        return np.asarray(exp_a / (exp_a.sum(0) if layer.activation.joint else 1 + exp_a))
 
     def _of_softmax(self, y: Array, share: Array) -> Array:
         """H of the whole layer. c is y_j − y_j² for neuron j, and −y_j·y_k between two."""
         outputs, width = self.layer.outputs, self.width
         x = self._all_rows.T * np.sqrt(share)
         y_x = (y[:, None, :] * x).reshape(outputs * width, -1)
-        curvature = -(y_x @ y_x.T).reshape(outputs, width, outputs, width)
-        each = np.arange(outputs)
-        own = (y_x @ x.T).reshape(outputs, width, width)
-        curvature[each, :, each] += own + self._penalty_matrix
-        # No step moves all neurons alike, so any curvature will do there, but not 0.
-        curvature += share.sum() / outputs * np.eye(width)[:, None]
-        return np.asarray(curvature.reshape(outputs * width, -1))
+        curvature = np.negative(y_x @ y_x.T, dtype=float).reshape(outputs, width, outputs, width)
+        own_parts = np.einsum("jajb->jab", curvature)  # This is a view of the blocks where j = k.
+        own_parts += (y_x @ x.T).reshape(outputs, width, width) + self._penalty_matrix
+        return np.asarray((curvature + self._common_curvature).reshape(outputs * width, -1))
+
+    @cached_property
+    def _common_curvature(self) -> Array:
+        """Moving all neurons alike changes only the penalty. Without one any amount will do."""
+        amount = self.objective.mean_weight / self.layer.outputs
+        return np.diag(np.where(self.penalty > 1e-6 * amount, 0.0, amount))[:, None]
 
     def _each_neuron(self, row_curvatures: Array) -> Array:
         def whiten(neuron: int) -> Array:
@@ -100,12 +115,13 @@ class Curvature:
                 return self._whiten(None, c)
             # Rows are drawn by how much they add to H, and each stands for those left out.
             importance = c * squared_norms
-            chance = np.minimum(1, importance * (self.sample_size / (importance.sum() or 1.0)))
-            chosen = np.flatnonzero(np.random.default_rng(neuron).random(self.rows) < chance)
-            return self._whiten(chosen, c[chosen] / chance[chosen])
+            chance = importance * (self.sample_size / (importance.sum() or 1.0))
+            chosen = np.flatnonzero(lots < chance)
+            return self._whiten(chosen, c[chosen] / np.minimum(chance[chosen], 1))
 
         if self.sample_size < self.rows:
             squared_norms = self._squared_norms
+            lots = np.random.default_rng(0).random(self.rows, np.float32)
         is_long = self.sample_size * self.width**2 > SMALL / 4
         return np.array(threads.run(whiten, range(len(row_curvatures)), 1024 if is_long else 1))
 
@@ -163,24 +179,27 @@ class Curvature:
         return x if self.job.data.sparse else as_array("inputs", x)
 
     def _standardised(self, rows: slice | Array) -> Array:
-        if self.rows * self.width > 2 * BLOCK:
+        if not self._keeps_rows:
             return self._standardise(rows)
-        return self._all_rows[rows]
+        return self._all_rows[rows] if isinstance(rows, slice) else self._all_rows.take(rows, 0)
 
     @cached_property
     def _all_rows(self) -> Array:
-        return np.asfortranarray(self._standardise(slice(None)))
+        # Short rows are scaled faster a column at a time, but a sample needs each row in one piece.
+        order: Any = "F" if self.sample_size == self.rows else "C"
+        return np.asarray(self._standardise(slice(None)), order=order)
 
     def _standardise(self, rows: slice | Array) -> Array:
         x = self.objective.scaling.apply(self.job.data.inputs[rows])
-        bias_input = np.full((len(x), 1), float(self.layer.learns_bias))
-        return np.concatenate([x, bias_input], 1)
+        with_bias = np.empty((len(x), self.width), self.real)
+        with_bias[:, :-1], with_bias[:, -1] = x, self.layer.learns_bias
+        return with_bias
 
     @cached_property
     def _squared_norms(self) -> Array:
         def of_part(part: slice) -> Array:
             x = self.objective.scaling.apply(self.job.data.inputs[part])
-            return np.asarray(np.einsum("ij,ij->i", x, x) + 1)
+            return np.asarray(np.einsum("ij,ij->i", x, x) + 1, self.real)
 
         return np.concatenate(threads.run(of_part, list(row_blocks(self.rows, self.width))))
 

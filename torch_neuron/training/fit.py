@@ -179,6 +179,7 @@ def start_training(problem: Problem, resume: Run | None = None) -> tuple[Trainin
     if settings.optimizer != resume.settings.optimizer:
         # The new optimizer starts from the weights that the old one returned.
         state = State.new(resume.state.kept, settings)._replace(epoch=state.epoch, best_score=None)
+        planned = resume.epochs + settings.epochs
     if (settings.lr, settings.momentum) != (resume.settings.lr, resume.settings.momentum):
         state = state._replace(anchor=None)  # An old state no longer has the same future.
     return kind(problem, job, scale, planned), state.fitted_to(settings)

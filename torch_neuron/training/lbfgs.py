@@ -22,6 +22,7 @@ class Lbfgs(Training):
     def __init__(self, problem: Problem, job: Job, scale: Array, planned: int) -> None:
         super().__init__(problem, job, scale, planned)
         self.objective = Objective(job, problem.settings)
+        self.end: Point | None = None
         self.stopping.divergence.can_overshoot = False  # Every iteration lowers the objective.
 
     def minimise(self, trials: Array, state: State, record: Callable[[Segment], None]) -> None:
@@ -29,19 +30,25 @@ class Lbfgs(Training):
         from torch_neuron.training.descent import descend  # SGD should not wait for SciPy to load.
 
         first = self._first_segment(trials, state)
-        record(first)
         if first.stop[0] != RUNNING:
+            record(first)
             return
         path = Path(self, first, record)
         try:
-            stop = descend(self.objective, state.params[0].astype(float), path.add)
+            descent = descend(self.objective, state.params[0].astype(float), path.add)
         except KeyboardInterrupt:
             path.review()
             raise
-        path.review(stop)
+        path.review(descent.stop)
+        self.end = descent.point
 
     def finish(self, params: Array, stop: Array, epochs: int) -> tuple[Array, Array, Array | None]:
-        stop, metrics, validation = super().finish(params, stop, epochs)
+        end, job = self.end, self.job
+        is_plain = job.real == np.float64 and self.validation is None and not job.has_ties
+        if end is not None and is_plain and np.array_equal(end.params, params[0]):
+            metrics, validation = end.metrics[None], None  # The last iteration has measured them.
+        else:
+            stop, metrics, validation = super().finish(params, stop, epochs)
         # Where an output is stuck on the wrong side, the loss is flat but not at a minimum.
         is_stuck = self.stopping.at_end(np.full_like(stop, MAX_EPOCHS), metrics) == SATURATED
         has_ended = (stop == CONVERGED) | (stop == STALLED)

@@ -1,9 +1,9 @@
 """What L-BFGS minimises: the mean loss plus the penalty whose gradient is SGD's weight decay."""
 
 from dataclasses import replace
-from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
 import torch
 
 from torch_neuron.engines.choice import Engines
@@ -26,9 +26,13 @@ class Point(NamedTuple):
 class Objective:
     """Σ loss / rows + ½·Σ penalty·w², where each row's loss counts with its sample weight."""
 
-    def __init__(self, job: Job, settings: Settings) -> None:
+    def __init__(self, job: Job, settings: Settings, scaling: Scaling | None = None) -> None:
         self.job = job
+        self.settings = settings
         self.first = job.layers[0]
+        if scaling is None:
+            scaling = Scaling.of(job.data.inputs, job.data.sample_weight, self.first.learns_bias)
+        self.scaling = scaling
         precise = _in_float64(job)
         self.data = precise.data
         self.engine = Engines(precise, settings.method, settings.backend).at(0)
@@ -38,10 +42,14 @@ class Objective:
         if settings.decay_on == "standardised":
             matrices(job.layers, self.penalty)[0][:, :-1] *= self.scaling.spread**2
 
-    @cached_property
-    def scaling(self) -> Scaling:
+    def on_sample(self, rows: int) -> "Objective":
+        """The same objective on so many random rows. Its minimum is near this one's."""
         data = self.job.data
-        return Scaling.of(data.inputs, data.sample_weight, centred=self.first.learns_bias)
+        chosen = np.sort(np.random.default_rng(0).choice(data.rows, rows, replace=False))
+        fields = {name: getattr(data, name) for name in ("inputs", "targets", "sample_weight")}
+        fewer = {name: values[chosen] for name, values in fields.items() if values is not None}
+        job = replace(self.job, data=replace(data, **fewer), batch_size=rows)
+        return Objective(job, self.settings, self.scaling)
 
     def at(self, params: Array) -> Point:
         metrics, summed_gradient = self.engine.gradient(params)

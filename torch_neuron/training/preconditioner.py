@@ -16,7 +16,7 @@ from torch_neuron.tensors import Array
 from torch_neuron.training.curvature import Curvature
 from torch_neuron.training.objective import Objective
 
-FEWEST_ITERATIONS = 5  # With one preconditioner.
+FEWEST_ITERATIONS, MOST_ITERATIONS = 5, 200  # Of a first round.
 MOST_ENTRIES = 30_000_000  # In the matrices that whiten.
 MOST_GRADIENTS, MOST_PRODUCTS = 1000, 1e10  # Whitening may cost as much as either.
 
@@ -32,7 +32,7 @@ class Preconditioner:
         if whitening is None:
             curvature = objective.penalty.copy()
             self._first_layer(curvature)[:, :-1] /= self.scaling.spread**2
-            curvature += objective.mean_weight
+            curvature += objective.mean_weight * _curvature_at_zero(objective)
             self.step_sizes = np.where(objective.learnable, curvature**-0.5, 0.0)
 
     def step(self, u: Array) -> Array:
@@ -58,10 +58,18 @@ class Preconditioner:
         return values[: self.first.size].reshape(self.first.outputs, -1)
 
     def _remove_common_part(self, values: Array) -> None:
-        """Softmax ignores what is added to all its neurons alike, so no step goes that way."""
-        if self.first.activation.joint:
+        """Softmax ignores what is added to all its neurons alike, but each one's own H does not."""
+        if self.first.activation.joint and self.whitening is not None and len(self.whitening) > 1:
             matrix = self._first_layer(values)
             matrix -= matrix.sum(0) / len(matrix)
+
+
+def _curvature_at_zero(objective: Objective) -> float:
+    """The second derivative of a row's loss along z, where z is 0. Only its rough size matters."""
+    last = objective.job.last
+    if not last.activation.probability:
+        return 1.0
+    return last.gain**2 / (last.outputs if last.activation.joint else 4)
 
 
 class Round(NamedTuple):
@@ -84,7 +92,7 @@ def rounds(objective: Objective) -> Iterator[Round]:
         while True:
             yield Round(None, np.inf)
 
-    iterations = max(FEWEST_ITERATIONS, cost)
+    iterations = min(max(FEWEST_ITERATIONS, cost), MOST_ITERATIONS)
     if curvature.is_small and curvature.varies:
         # Measuring the curvature at every iteration takes less time than the iterations it saves.
         yield from repeat(Round(curvature, 1), 4 * FEWEST_ITERATIONS)
@@ -106,7 +114,7 @@ def _cost_in_gradients(curvature: Curvature) -> int | None:
     cells = data.inputs.nnz if data.sparse else data.rows * width
     gradient = 2 * cells * max(outputs, 4) + 100 * data.rows * outputs + 2_000_000
     each_neuron = (curvature.sample_size + 2 * width) * width**2 / 2
-    whitening = curvature.neurons * each_neuron + data.rows * (100 * width + 300 * outputs)
+    whitening = curvature.neurons * each_neuron + data.rows * (100 * width + 500 * outputs)
     if curvature.neurons * width**2 > MOST_ENTRIES:
         return None
     if whitening > max(MOST_GRADIENTS * gradient, MOST_PRODUCTS):
