@@ -6,19 +6,22 @@ from scipy import sparse
 
 pytest.importorskip("sklearn")
 from sklearn.datasets import load_breast_cancer, load_diabetes, load_wine
-from sklearn.linear_model import LinearRegression, LogisticRegression, Perceptron, SGDClassifier
-from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import (
+    LinearRegression,
+    LogisticRegression,
+    Perceptron,
+    Ridge,
+    SGDClassifier,
+)
+from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from torch_neuron import NeuronClassifier, NeuronRegressor
 
-# scikit-learn excuses exactly these for its own SGD models.
-EXCUSED = {
-    f"check_sample_weight_equivalence_on_{kind}_data": "a repeated row is two updates"
-    for kind in ("dense", "sparse")
-}
+EXACT = {"solver": "newton-cholesky", "tol": 1e-12}
 X = np.random.default_rng(0).normal(size=(200, 5))
 THREE = (X[:, :3] + 0.5 * X[:, 2:]).argmax(1)
 
@@ -64,20 +67,113 @@ def test_partial_fit_carries_on_as_fit_would():
         parts.partial_fit(X[:1], [7])
 
 
-@pytest.mark.parametrize(
-    ("load", "model", "peer"),
-    [
-        (load_breast_cancer, NeuronClassifier(), LogisticRegression()),
-        (load_wine, NeuronClassifier(), LogisticRegression()),
-        (load_diabetes, NeuronRegressor(), LinearRegression()),
-    ],
-)
-def test_the_defaults_do_as_well_as_the_exact_solvers(load, model, peer):
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_matrix])
+@pytest.mark.parametrize("load", [load_breast_cancer, load_wine])
+def test_the_classifier_is_logistic_regression_after_a_scaler(load, layout):
     x, y = load(return_X_y=True)
-    ours, theirs = (
-        cross_val_score(make_pipeline(StandardScaler(), m), x, y).mean() for m in (model, peer)
-    )
-    assert ours > theirs - 0.015
+    model = NeuronClassifier().fit(layout(x), y)
+    peer = make_pipeline(StandardScaler(), LogisticRegression(**EXACT)).fit(x, y)
+    np.testing.assert_allclose(model.coef_ * peer[0].scale_, peer[1].coef_, atol=1e-5)
+    np.testing.assert_allclose(model.predict_proba(x), peer.predict_proba(x), atol=1e-6)
+    np.testing.assert_allclose(model.neuron_.net(x).detach().squeeze(), model.decision_function(x))
+
+
+def test_the_regressor_is_least_squares():
+    x, y = load_diabetes(return_X_y=True, scaled=False)
+    model, peer = NeuronRegressor().fit(x, y), LinearRegression().fit(x, y)
+    np.testing.assert_allclose(model.coef_, peer.coef_, rtol=1e-9)
+    np.testing.assert_allclose(model.predict(x), peer.predict(x), rtol=1e-9)
+
+
+def test_a_given_decay_acts_on_the_weights_as_they_are():
+    x = X * [1, 10, 0.1, 5, 1]
+    model = NeuronRegressor(weight_decay=0.1).fit(x, THREE)
+    np.testing.assert_allclose(model.coef_, Ridge(0.1 * len(x)).fit(x, THREE).coef_, rtol=1e-6)
+
+
+def test_log_probabilities_keep_their_digits():
+    model = NeuronClassifier().fit(X, THREE == 0)
+    z = model.decision_function(1000 * X)
+    assert (model.predict_proba(1000 * X) == 0).any()
+    np.testing.assert_allclose(model.predict_log_proba(1000 * X)[:, 1], -np.logaddexp(0, -z))
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_matrix])
+def test_several_labels_a_row_are_a_classifier_for_each(layout):
+    labels = (X[:, :3] + X[::-1, 2:] > 0).astype(int)
+    model = NeuronClassifier().fit(X, layout(labels))
+    for j in range(3):
+        alone = NeuronClassifier().fit(X, labels[:, j])
+        assert model.predict_proba(X)[:, j] == pytest.approx(alone.predict_proba(X)[:, 1], abs=1e-5)
+        assert (model.predict(X)[:, j] == alone.predict(X)).all()
+
+
+def test_a_warm_start_goes_on_from_the_last_fit():
+    model = NeuronClassifier(warm_start=True).fit(X, THREE)
+    assert model.fit(X, THREE).n_iter_ == 0
+    with pytest.raises(ValueError, match="classes of the last fit"):
+        model.fit(X, THREE + 1)
+
+    network = NeuronRegressor(hidden=8, warm_start=True).fit(100 * X, 50 + X[:, 0] ** 2)
+    before = network.predict(100 * X)
+    network.set_params(epochs=0).fit(100 * X[:50], 50 + X[:50, 0] ** 2)
+    np.testing.assert_allclose(network.predict(100 * X), before)
+    with pytest.raises(ValueError, match="layers of shapes"):
+        network.set_params(hidden=9).fit(X, X[:, 0])
+
+
+@pytest.mark.parametrize("begin", ["fit", "partial_fit", None])
+def test_coefficients_that_the_user_sets_are_the_model(begin):
+    model = NeuronRegressor(lr=0.1)
+    if begin:
+        getattr(model, begin)([[1.0], [2.0]], [1, 2])
+    model.coef_, model.intercept_ = np.array([5.0]), 1.0
+    if begin:
+        assert model.predict([[2.0]]) == [11]
+    model.partial_fit([[2.0]], [10])  # δ = 10 − 11
+    assert [*model.coef_, *model.intercept_] == pytest.approx([4.8, 0.9])
+
+
+@pytest.mark.parametrize("hidden", [(), 16])
+def test_partial_fit_goes_on_from_a_fit_in_the_columns_own_units(hidden):
+    x, y = load_wine(return_X_y=True)
+    model = NeuronClassifier(hidden=hidden).fit(x, y)
+    epochs = model.n_iter_
+    assert model.partial_fit(x, y).score(x, y) > 0.97 and model.n_iter_ == epochs + 1
+    assert model.run_.settings.optimizer == "sgd"
+
+
+def test_a_network_learns_from_a_stream():
+    x = 100 * np.random.default_rng(1).normal(size=(6000, 2)) + 500
+    y, model = (x[:, 0] > 500) != (x[:, 1] > 500), NeuronClassifier(hidden=16)
+    for rows in np.split(np.arange(6000), 30):
+        model.partial_fit(x[rows], y[rows], classes=[False, True])
+    assert model.score(x, y) > 0.9
+
+
+def test_a_network_by_lbfgs_learns_from_columns_in_their_own_units():
+    x, y = load_wine(return_X_y=True)
+    model = NeuronClassifier(hidden=4, hidden_activation="tanh", optimizer="lbfgs").fit(x, y)
+    assert model.score(x, y) == 1
+
+
+def test_patience_sets_rows_aside():
+    noise = np.random.default_rng(1).normal(size=len(X))
+    run = NeuronRegressor(hidden=32, patience=3).fit(X, noise).run_
+    assert run.stop == "plateau" and run.validation is not None
+
+
+def test_a_fit_that_stops_short_warns():
+    with pytest.warns(ConvergenceWarning, match="short of the minimum"):
+        NeuronClassifier(optimizer="lbfgs", epochs=1).fit(X, THREE)
+
+
+@pytest.mark.parametrize("hidden", [(), 4])
+def test_a_missing_cell_is_named(hidden):
+    x = X.copy()
+    x[7, 2] = np.nan
+    with pytest.raises(ValueError, match="NaN in row 7, column 2"):
+        NeuronClassifier(hidden=hidden).fit(x, THREE)
 
 
 def test_the_automatic_lr_suits_adaline_on_a_step():

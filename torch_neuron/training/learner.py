@@ -31,14 +31,18 @@ class Learned(NamedTuple):
 def learn(model: Model, rows: Rows, given: dict[str, Any], is_new: bool) -> Learned:
     """Train `model` in place. If it `is_new`, its weights suit standardised columns."""
     units = None
-    if defaults.optimizer_for(model, given) == "sgd":
-        is_network, is_asked = not isinstance(model, Neuron), defaults.asks_for_sgd(given)
-        # The lr or decay of a single layer is meant for the columns as they are.
-        if is_network or not ("lr" in given or "weight_decay" in given):
-            units = _units_of(model, rows, given)
-            rows = rows._replace(standardised=is_network or not is_asked)
-            if not rows.standardised and units.are_about_standard:
-                units = None
+    if not isinstance(model, Neuron):
+        units, rows = _units_of(model, rows, given), rows._replace(standardised=True)
+    elif defaults.optimizer_for(model, given) == "lbfgs":
+        pass  # It makes up for the units itself.
+    elif "lr" in given or "weight_decay" in given:
+        pass  # Those are meant for the columns as they are.
+    elif defaults.asks_for_sgd(given):
+        # The user's settings make the lecture's update, on other columns only if it needs them.
+        units = _units_of(model, rows, given)
+        units = None if units.are_about_standard else units
+    else:
+        units, rows = _units_of(model, rows, given), rows._replace(standardised=True)
     rows = _convert(model, rows, units, is_new)
     settings = defaults.settings_for(model, rows, given)
     return _train(model, _steadied(model, rows, settings, given), settings, units, None)
