@@ -40,7 +40,7 @@ def run_onnx(feeds):
 def test_onnx_predicts_from_raw_values_as_the_model_does(options, dtype):
     frame = pd.read_csv(STUDENTS, parse_dates=["enrolled"])
     frame.loc[::9, "course"] = None
-    model = train_table(frame, epochs=5, holdout=0, **options)
+    model = train_table(frame, epochs=2, holdout=0, backend="torch", **options)
     frame.loc[1, "course"] = "unseen"
     expected = model.predict(frame)
     frame["enrolled"] = (frame["enrolled"] - pd.Timestamp(0)).dt.days
@@ -79,7 +79,7 @@ def test_onnx_serves_a_bare_neuron_ties_included(activation, fires):
 
 
 def test_onnx_serves_a_network_of_sparse_inputs():
-    model = train_table(data := libsvm(100), hidden=6, epochs=3, holdout=0)
+    model = train_table(data := libsvm(100), hidden=6, epochs=3, holdout=0, backend="torch")
     names = export_onnx(model, "m.onnx", "float64")["inputs"]
     x = load_svmlight_file(data, zero_based=True)[0].toarray()
     labels, shares = run_onnx({"inputs": x[:, [int(name[1:]) for name in names]]})
