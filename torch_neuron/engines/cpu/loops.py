@@ -180,7 +180,11 @@ def _trials(job: Job, alike: int) -> Loop:
     room = 0 if shared else 2 * job.layers[0].inputs * width
     wanted = Arrangement(width, stride=width, trials=width, input_room=room)
     constants = _features(job) | {"WIDTH": width, "SHARED_ROWS": shared}
-    return _loop(train_trials, job, job.data, wanted, Formulas.of_tables(job), **constants)
+    is_smooth_neuron = len(job.layers) == job.last.outputs == 1 and not job.has_ties
+    has_plain_rows = job.data.targets is not None and job.data.sample_weight is None
+    constants["PLAIN_NEURON"] = is_smooth_neuron and has_plain_rows and shared and not _is_tiny(job)
+    formulas = Formulas.of_job(job) if constants["PLAIN_NEURON"] else Formulas.of_tables(job)
+    return _loop(train_trials, job, job.data, wanted, formulas, **constants)
 
 
 def _sparse(job: Job) -> Loop:

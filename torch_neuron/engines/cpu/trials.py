@@ -14,11 +14,19 @@ from torch_neuron.engines.cpu.params import (
     weight_rates,
 )
 from torch_neuron.engines.cpu.simd import any_lane, fill, in_lane, maximum
-from torch_neuron.engines.cpu.units import activate, hidden_delta, near_tie_bounds, output_deltas
+from torch_neuron.engines.cpu.units import (
+    activate,
+    delta_by_rule,
+    hidden_delta,
+    near_tie_bounds,
+    output_deltas,
+)
 
 # Set for each build.
 vector: Any = None
+f: Any = None
 WIDTH = 8
+PLAIN_NEURON = False  # One smooth neuron on shared rows that have targets and no weights.
 TIES = False
 SHARED_ROWS = True  # The trials in a vector meet the same rows. If not, each lane reads its own.
 
@@ -70,6 +78,15 @@ def _train_epoch(
     for k in range(n):
         row = following
         following = _take_inputs(memory, first, x, orders, k + 1)
+        if PLAIN_NEURON:  # The same steps as below, with the signals kept in registers.
+            z = load(worst, memory, first.z)
+            t = fill(z, cell(task.targets, (row, 0)))
+            delta = delta_by_rule(first, t, f(0, first.gain * z), z)
+            worst = maximum(abs(delta), worst)
+            _update_unit(memory, first, 0, delta, x, (row, following), rates, peaks)
+            after_update(memory, totals, first.plane, k, k == n - 1)
+            continue
+
         for number in range(len(layers)):
             layer = layers[number]
             if number > 0:
@@ -86,7 +103,9 @@ def _train_epoch(
         worst = maximum(output_deltas(memory, last, 0, sample_weight), worst)
         for number in range(len(layers) - 1, 0, -1):
             peaks = _update_later(memory, layers[number], layers[number - 1], rates, peaks)
-        peaks = _update_first(memory, first, x, row, following, rates, peaks)
+        for unit in range(first.outputs):
+            delta = load(peaks, memory, first.delta + unit * WIDTH)
+            peaks = _update_unit(memory, first, unit, delta, x, (row, following), rates, peaks)
         after_update(memory, totals, first.plane, k, k == n - 1)
     return worst, peaks
 
@@ -163,21 +182,19 @@ def _update_later(memory: Any, layer: Any, below: Any, rates: Any, peaks: Any) -
     return peaks
 
 
-def _update_first(
-    memory: Any, layer: Any, x: Any, row: int, following: int, rates: Any, peaks: Any
+def _update_unit(
+    memory: Any, layer: Any, unit: int, delta: Any, x: Any, rows: Any, rates: Any, peaks: Any
 ) -> Any:
-    """Update the first layer, and sum the `following` row's z while the weights are at hand."""
-    plane, eps, inputs = layer.plane, layer.eps, layer.inputs
-    for_weights = weight_rates(rates, layer)
-    for unit in range(layer.outputs):
-        delta = load(peaks, memory, layer.delta + unit * WIDTH)
-        b = move(memory, layer.b + unit * WIDTH, plane, delta, bias_rates(rates, layer), eps)
-        peaks = maximum(abs(b), peaks) if TIES else peaks
-        net, at = b - layer.threshold, layer.w + unit * layer.unit_stride
-        for j in range(inputs):
-            delta_x = delta * _input(memory, x, row, j)
-            w = move(memory, at + j * WIDTH, plane, delta_x, for_weights, eps)
-            net += w * _input(memory, x, following, j)
-            peaks = maximum(abs(w), peaks) if TIES else peaks
-        store(memory, layer.z + unit * WIDTH, net)
+    """Update a unit of the first layer, and sum the following row's z from its new weights."""
+    row, following = rows
+    plane, eps, for_weights = layer.plane, layer.eps, weight_rates(rates, layer)
+    b = move(memory, layer.b + unit * WIDTH, plane, delta, bias_rates(rates, layer), eps)
+    peaks = maximum(abs(b), peaks) if TIES else peaks
+    net, at = b - layer.threshold, layer.w + unit * layer.unit_stride
+    for j in range(layer.inputs):
+        delta_x = delta * _input(memory, x, row, j)
+        w = move(memory, at + j * WIDTH, plane, delta_x, for_weights, eps)
+        net += w * _input(memory, x, following, j)
+        peaks = maximum(abs(w), peaks) if TIES else peaks
+    store(memory, layer.z + unit * WIDTH, net)
     return peaks
