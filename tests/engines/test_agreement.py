@@ -238,6 +238,33 @@ def test_large_shuffled_data_agrees(outputs):
     np.testing.assert_allclose(flat(neuron), flat(twin), rtol=0, atol=1e-12)
 
 
+def test_rows_that_a_second_thread_gathers_agree(monkeypatch):
+    monkeypatch.setattr("torch_neuron.engines.cpu.loops.LARGE", 1000)
+    neuron, x, t = problem("step", 400, 131)
+    weight = np.arange(400) % 3
+    assert_runs_agree(neuron, x, t, momentum=0.6, sample_weight=weight, **by_rule("margin"))
+
+
+def test_a_wide_first_layer_agrees_a_row_at_a_time():
+    network, x, t = problem("softmax", 20, 9, 3, hidden=(75,), hidden_activation="relu")
+    assert_runs_agree(network, x, t, momentum=0.6, weight_decay=0.1)
+
+
+@pytest.mark.parametrize(("inputs", "hidden"), [(5, (21, 3, 10)), (300, (13,)), (9, ())])
+def test_threads_that_share_a_batch_change_no_digit(inputs, hidden, monkeypatch):
+    monkeypatch.setattr("torch_neuron.engines.cpu.loops.WORK_A_MEMBER", 10)
+    more = {"hidden": hidden, "hidden_activation": "relu"} if hidden else {}
+    network, x, t = problem("softmax", 300, inputs, 14, **more)
+    settings = {"batch_size": 140, "momentum": 0.5, "keep": "average"}
+    assert_runs_agree(network, x, t, **settings)
+    results = []
+    for count in (1, 2, 3):
+        monkeypatch.setattr(torch, "get_num_threads", lambda count=count: count)
+        own = copy.deepcopy(network)
+        results.append((fit(own, x, t, epochs=3, **settings).history.tolist(), flat(own).tolist()))
+    assert results[0] == results[1] == results[2]
+
+
 def test_a_long_history_in_listed_order_agrees():
     """Autograd scores an epoch this long in several blocks."""
     assert_runs_agree(*problem("sigmoid", 140_001, outputs=2), batch_size=None)

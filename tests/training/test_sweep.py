@@ -93,7 +93,7 @@ def test_with_the_other_settings(settings, engine, device):
     assert_trials_are_fits(*problem("tanh", 5, device=device), **grid | settings | engine)
 
 
-@pytest.mark.parametrize(("lrs", "seeds", "inputs"), [(1, 9, 3), (37, 2, 3), (70, 1, 40)])
+@pytest.mark.parametrize(("lrs", "seeds", "inputs"), [(1, 9, 3), (53, 2, 3), (70, 1, 40)])
 def test_awkward_counts_of_trials_in_small_blocks(lrs, seeds, inputs, dtype, monkeypatch):
     monkeypatch.setitem(blocks.BLOCK_PARAMS, "numba", 50 * inputs)
     neuron, x, t = problem("sigmoid", 9, inputs, dtype=dtype)

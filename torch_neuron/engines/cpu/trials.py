@@ -27,7 +27,7 @@ vector: Any = None
 f: Any = None
 WIDTH = 8
 PLAIN_NEURON = False  # One smooth neuron on shared rows that have targets and no weights.
-TIES = False
+DECAY = TIES = False
 SHARED_ROWS = True  # The trials in a vector meet the same rows. If not, each lane reads its own.
 
 
@@ -191,6 +191,8 @@ def _update_unit(
     b = move(memory, layer.b + unit * WIDTH, plane, delta, bias_rates(rates, layer), eps)
     peaks = maximum(abs(b), peaks) if TIES else peaks
     net, at = b - layer.threshold, layer.w + unit * layer.unit_stride
+    if not DECAY:  # Then lr·δ serves all the unit's weights, which saves each a multiplication.
+        for_weights, delta = (for_weights[0] * delta, rates[1], rates[2]), fill(delta, 1)
     for j in range(layer.inputs):
         delta_x = delta * _input(memory, x, row, j)
         w = move(memory, at + j * WIDTH, plane, delta_x, for_weights, eps)
