@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from torch_neuron import plots as plots
     from torch_neuron.classroom.marking.check import check as check
+    from torch_neuron.classroom.marking.mark import mark as mark
     from torch_neuron.classroom.problem import read_problem as read_problem
     from torch_neuron.classroom.separability import separability as separability
+    from torch_neuron.classroom.setting.exercises import exercises as exercises
     from torch_neuron.classroom.solutions.explain import explain as explain
     from torch_neuron.estimator import NeuronClassifier as NeuronClassifier
     from torch_neuron.estimator import NeuronRegressor as NeuronRegressor
@@ -42,6 +44,8 @@ _HOMES = {
     "plots": "plots",
     "check": "classroom.marking.check",
     "explain": "classroom.solutions.explain",
+    "exercises": "classroom.setting.exercises",
+    "mark": "classroom.marking.mark",
     "read_problem": "classroom.problem",
     "separability": "classroom.separability",
     "load_dataset": "tables.dataset",

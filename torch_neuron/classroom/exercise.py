@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from torch_neuron import checks
 from torch_neuron.classroom.columns import Column, Columns, all_columns
 from torch_neuron.classroom.digits import as_typed, checked_places, on_paper
-from torch_neuron.engines import reference
 from torch_neuron.engines.batches import Batches
 from torch_neuron.engines.choice import Engines
 from torch_neuron.engines.contract import Data, Engine, Job
@@ -69,6 +69,7 @@ class Exercise:
         self.problem = self._long_enough(problem, "epochs" in settings)
         self.settings = self.problem.settings
         self.layers = self.job.layers
+        self._taken: dict[int, Batch] = {}
 
         has_targets, has_momentum = targets is not None, self.settings.momentum > 0
         every_column = all_columns(self.layers, has_targets, self.learns, has_momentum)
@@ -108,18 +109,21 @@ class Exercise:
         weights = [column for column in self.columns.all if column.stage == "after"]
         return outputs + [column for column in weights if learns[column.index_]]
 
-    @cached_property
-    def rounded(self) -> reference.Rounding:
-        if self.places is None:
-            return reference.exact
-        return partial(on_paper, places=self.places)
+    def rounded(self, value: Tensor) -> Tensor:
+        return value if self.places is None else on_paper(value, self.places)
+
+    def rounded_to(self, places: int | None) -> "Exercise":
+        """The same exercise, which must be in float64, with another rounding."""
+        other = copy.copy(self)
+        other.places = places
+        return other
 
     @cached_property
     def setup(self) -> Setup:
         return setup_for(self.job, 0)
 
     @cached_property
-    def _batches(self) -> Batches:
+    def batches(self) -> Batches:
         return Batches(self.job.data, self.job)
 
     def rows_of(self, step: int) -> range:
@@ -132,7 +136,9 @@ class Exercise:
 
     def batch_of(self, step: int) -> Batch:
         rows = self.rows_of(step)
-        return self._batches.take(slice(rows.start, rows.stop))
+        if rows.start not in self._taken:
+            self._taken[rows.start] = self.batches.take(slice(rows.start, rows.stop))
+        return self._taken[rows.start]
 
     def lr_factor(self, step: int) -> float:
         """What the schedule multiplies lr by."""
@@ -198,6 +204,8 @@ def _checked(
 ) -> Problem:
     model = copy.deepcopy(model).cpu()
     chosen = Settings(shuffle=False).changed(**settings)
+    if chosen.optimizer != "sgd":
+        raise ValueError("a hand calculation uses the lecture's update; leave out optimizer")
     if learns:
         check_trainable(layers_of(model))
     else:

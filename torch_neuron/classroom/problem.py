@@ -1,6 +1,7 @@
 """Reads a problem file: TOML with the names that Python uses."""
 
 import tomllib
+from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -35,11 +36,18 @@ def plain_text(text: str) -> str:
 
 
 def read_problem(path: str | PathLike[str]) -> dict[str, Any]:
-    """A problem file as keyword arguments for `explain`, `check`, `exercises` and `mark`."""
-    return read_exercise(path)[0]
+    """A problem file as keyword arguments for `explain` and `check`."""
+    return _read(path)[0]
 
 
-def read_exercise(path: str | PathLike[str]) -> tuple[dict[str, Any], Exercise]:
+def exercise_from(problem: str | PathLike[str] | Mapping[str, Any]) -> Exercise:
+    """The exercise, in float64, of a problem file or of the arguments read from one."""
+    if isinstance(problem, Mapping):
+        return Exercise(**problem, in_decimals=True)
+    return _read(problem)[1]
+
+
+def _read(path: str | PathLike[str]) -> tuple[dict[str, Any], Exercise]:
     """The arguments of a problem file, and the exercise that checking them has made."""
     with Path(path).open("rb") as file:
         content = file.read(LARGEST_FILE + 1)

@@ -60,6 +60,9 @@ def work_step(
     signals = reference.forward(setup, params, batch.x, in_turn(stages))
     for prefix, signal in zip(prefixes, signals, strict=True):
         values[prefix + "z"] = signal.z  # A tie is exactly 0 here.
+    last = setup.layers[-1]
+    if last.activation.linear and last.gain == 1:  # Here y is z, and by hand δ is found from y.
+        signals[-1] = signals[-1]._replace(z=signals[-1].y)
     t = batch.t
     if t is not None:
         t = _errors(setup, signals[-1], t, write, extra)
@@ -72,7 +75,6 @@ def work_step(
     stages = [prefix + "delta" for prefix in reversed(prefixes)]
     above = params if backward_params is None else backward_params
     deltas = reference.backward(setup, above, signals, t, in_turn(stages))
-    # Trials side by side share the inputs of the first layer, but each has its own δ.
     delta_x = reference.mean_delta_x(signals, deltas, batch.sample_weight)
     if "gradient" in extra:
         delta_x = -write("gradient", -delta_x)

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import typer
 
-from torch_neuron.cli import demo, explain, separable, sweep, tables
+from torch_neuron.cli import course, demo, explain, separable, sweep, tables
 from torch_neuron.cli.output import tell, use_utf8
 
 # Typer raises this for a mistyped command or flag. Before 0.27.2 it has no public name.
@@ -30,6 +30,8 @@ app.command()(sweep.sweep)
 app.command()(tables.export)
 app.command()(explain.explain)
 app.command()(explain.check)
+app.command()(course.exercises)
+app.command()(course.mark)
 app.command()(separable.separable)
 
 

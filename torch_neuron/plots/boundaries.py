@@ -13,6 +13,8 @@ from matplotlib.patches import FancyArrowPatch, Polygon
 from PIL import Image
 
 from torch_neuron import checks
+from torch_neuron.layers import param_names
+from torch_neuron.network import layers_of
 from torch_neuron.neuron import Neuron
 from torch_neuron.plots import style
 from torch_neuron.plots.files import Gif
@@ -22,6 +24,7 @@ from torch_neuron.training.run import Run
 
 Names = Sequence[object] | None
 Entries = list[tuple[Artist, object]]
+MOST_LISTED = 9  # The weights that fit under the legend of a GIF.
 NEAR = 3  # half-widths of the view; to take in a boundary farther off would squash the rows
 BESIDE: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1.01, 1), "frameon": False}
 RING: dict[str, Any] = {"marker": "o", "ms": 20, "mfc": "none", "mec": "black", "mew": 2, "ls": ""}
@@ -158,11 +161,14 @@ def boundary_gif(
     for dot in dots:
         dot.set_animated(True)
     screen.draw()
+    names = param_names(layers_of(neuron))
     empty, images = screen.copy_from_bbox(figure.bbox), []
     for step, row, title in chosen:
         screen.restore_region(empty)
         _divide(ax, scene, step, from_origin, row)
         ax.title.set_text(title)
+        listing = _listing(names, steps[step].ravel())
+        ax.text(1.06, 0, listing, transform=ax.transAxes, va="bottom", fontsize=12, linespacing=1.4)
         for artist in sorted([*ax.lines, *ax.patches, *ax.texts, ax.title], key=Artist.get_zorder):
             ax.draw_artist(artist)
         image = Image.fromarray(np.asarray(screen.buffer_rgba())).convert("RGB")
@@ -171,6 +177,12 @@ def boundary_gif(
     buffer, waits = io.BytesIO(), [wait] * (len(images) - 1) + [4 * wait]
     images[0].save(buffer, "GIF", save_all=True, append_images=images[1:], duration=waits, loop=0)
     return Gif(buffer.getvalue(), len(images))
+
+
+def _listing(names: dict[str, int], params: Array) -> str:
+    """The weights of a frame, one on each line."""
+    lines = [f"{name} = {round(params[i], 9) + 0.0:.4g}" for name, i in names.items()]
+    return "\n".join(lines if len(lines) <= MOST_LISTED else [*lines[: MOST_LISTED - 1], "…"])
 
 
 def _frames(

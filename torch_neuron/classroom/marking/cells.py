@@ -32,6 +32,7 @@ def tidy(text: str) -> str:
     return text.strip().strip("*$`").strip()
 
 
+@lru_cache(maxsize=1 << 16)
 def is_blank(text: str) -> bool:
     return BLANK.fullmatch(text.lower().strip(".…-—:_ ()")) is not None
 
@@ -66,6 +67,8 @@ def number_in(text: str) -> Written | None:
 
 def items_in(text: str) -> list[str]:
     """The entries of a vector such as (0.4, -0.1) or [1 1]. Any other cell is its own one entry."""
+    if not text or NUMBER.fullmatch(text):
+        return [text]
     inner = re.sub(r"(?<=[\])])\^?[T']$", "", text.rpartition("=")[2].strip())
     is_bracketed = inner[:1] in ("(", "[") and inner[-1:] in (")", "]")
     if is_bracketed:

@@ -10,7 +10,8 @@ import numpy as np
 from torch_neuron.classroom.columns import Column
 from torch_neuron.classroom.digits import without_noise
 from torch_neuron.classroom.exercise import Exercise
-from torch_neuron.classroom.marking.causes import CAUSES, find_causes
+from torch_neuron.classroom.marking.causes import find_causes
+from torch_neuron.classroom.marking.errors import CAUSES
 from torch_neuron.classroom.marking.habits import first_update
 from torch_neuron.classroom.marking.marks import Marks, Mistake
 from torch_neuron.classroom.marking.reading import Reader, Reading, Slip
@@ -62,19 +63,18 @@ class Marker:
         self.order = {column: number for number, column in enumerate(exercise.columns.all)}
 
     def mark(self, source: Any) -> Marks:
-        return self.marks_of(*self.read(source))
+        return self.marks_of(self.read(source))
 
-    def read(self, source: Any) -> tuple[Reading, list[str]]:
-        """The best reading of a sheet, and notes on what it leaves unmarked."""
+    def read(self, source: Any) -> Reading:
+        """The best reading of a sheet, with its slips."""
         try:
-            sheet = Sheet(source, self.exercise)
-            return Reader(sheet, self.update).best(), sheet.notes
+            return Reader(Sheet(source, self.exercise), self.update).best()
         except ValueError as error:
             if isinstance(source, str | PathLike) and str(source) not in str(error):
                 raise ValueError(f"{source}: {error}") from None
             raise
 
-    def marks_of(self, reading: Reading, notes: list[str]) -> Marks:
+    def marks_of(self, reading: Reading) -> Marks:
         answers = reading.answers
         slips = sorted(reading.slips, key=lambda slip: self._position((slip.step, slip.key)))
         causes = find_causes(self.exercise, reading.path)
@@ -90,7 +90,8 @@ class Marker:
             names.append(self.exercise.columns.heading(column))
         lost = min(len(asked), len(absent) + self._marks_lost(slips, set(asked)))
         checked = sum(map(len, answers.values()))
-        return Marks(mistakes, checked, len(asked) - lost, len(asked), missing, bool(shown), notes)
+        earned, has_work = len(asked) - lost, bool(shown)
+        return Marks(mistakes, checked, earned, len(asked), missing, has_work, reading.notes)
 
     def _position(self, cell: Cell) -> tuple[int, bool, int, int]:
         """Where a cell comes in the order of working."""

@@ -26,5 +26,10 @@ class Choices:
             self.recent.add(question)
         return options[min(self.answers.get(question, 0), len(options) - 1)]
 
+    @property
+    def identity(self) -> frozenset[tuple[str, int]]:
+        """What two equal ways of reading share."""
+        return frozenset((question, answer) for question, answer in self.answers.items() if answer)
+
     def but(self, question: str, answer: int) -> "Choices":
         return Choices(self.answers | {question: answer})

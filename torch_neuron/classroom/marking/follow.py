@@ -10,7 +10,7 @@ The arrays here are (values, students), because NumPy is quickest along a long l
 """
 
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -19,8 +19,9 @@ from torch import Tensor
 from torch_neuron.classroom.columns import EXTRA, prefix_of
 from torch_neuron.classroom.digits import noise_share, on_paper
 from torch_neuron.classroom.exercise import Exercise
-from torch_neuron.classroom.marking.habits import ROUND, Habit, fits, habits_for, places_to_show
+from torch_neuron.classroom.marking.habits import ROUND, Habit, bounds, habits_for, places_to_show
 from torch_neuron.classroom.marking.sheet import Answers, Key
+from torch_neuron.classroom.marking.students import Students
 from torch_neuron.classroom.steps import field_of, work_step
 from torch_neuron.classroom.training import Checkpoint, advance, meets_goal
 from torch_neuron.layers import matrices
@@ -28,7 +29,6 @@ from torch_neuron.tensors import Array
 from torch_neuron.training.loop import Training
 
 LONG_GAP = 500  # Past so many blank steps, the sheet resumes from the right solution.
-ERRATIC = 16  # So many times more students follow a habit that tosses a coin at every cell.
 UPDATE = ("dw", "change", "after")
 
 
@@ -37,29 +37,34 @@ class Cells(NamedTuple):
 
     keys: list[Key]
     positions: Array  # (cells,): where each stands among the stage's values.
-    values: Array  # (cells, 1), like the worth of each one's last digit.
-    units: Array
+    values: Array  # (cells, 1), like the rest.
+    units: Array  # The worth of the last digit.
+    low: Array  # The values that it may be a rounding of lie between these two.
+    high: Array
+
+    def fit(self, values: Array) -> Array:
+        return np.asarray((self.low <= values) & (values <= self.high))
 
 
 class Marked(NamedTuple):
     """One step, as every student worked it or, without the last axis, as one did."""
 
     step: int
+    slack: float  # What binary rounding may add to a value.
     before: Array
     previous: Array
     cells: dict[str, Cells]  # By stage, like the next three.
     follows: dict[str, Array]  # What each cell should hold, given the values before it.
     wrong: dict[str, Array]
-    used: dict[str, Array]  # What the later stages took from each cell, and the whole of dw.
-    slack: float
+    used: dict[str, Array]  # What the later stages took from each cell. "whole dw" has every dw.
 
     def of_student(self, student: int) -> "Marked":
         def own(arrays: dict[str, Array]) -> dict[str, Array]:
             return {stage: array[:, student] for stage, array in arrays.items()}
 
-        before, previous = self.before[:, student], self.previous[:, student]
+        start = self.before[:, student], self.previous[:, student]
         work = own(self.follows), own(self.wrong), own(self.used)
-        return Marked(self.step, before, previous, self.cells, *work, self.slack)
+        return Marked(self.step, self.slack, *start, self.cells, *work)
 
 
 class Follower:
@@ -67,24 +72,13 @@ class Follower:
         """`each` students follow every habit. `update` is the size of the first update."""
         self.exercise = exercise
         self.answers = answers
-        self.habits = habits_for(answers, exercise.places, update)
+        self.students = Students(habits_for(answers, exercise.places, update), each)
         self.coarsest = places_to_show(update, ROUND)
         if exercise.places is not None:
             self.coarsest = min(self.coarsest, exercise.places)
-        fields = {column.field for row in answers.values() for column, _ in row}
-        self.extra = fields & set(EXTRA) | ({"slope"} if exercise.job.rule.uses_slope else set())
-
-        sizes = [each * ERRATIC if 0 < habit.trust < 1 else each for habit in self.habits]
-        self.habit_of = np.repeat(np.arange(len(sizes)), sizes)
-        self.firsts = np.cumsum([0, *sizes[:-1]])
-        self.count = len(self.habit_of)
-        traits = np.array(self.habits, float)[self.habit_of].T.copy()
-        self.trust, self.places, self.carry = traits[:3]
-        self.subtracts, self.rounds_parts = traits[3:] > 0
-        self.rounds = self.places >= 0
-        # The first of a habit wins its ties, so that is the one to go on from every slip.
-        self.is_first = np.isin(np.arange(self.count), self.firsts)
-        self.coins = np.random.default_rng(0)
+        self.extra = {column.field for row in answers.values() for column, _ in row} & set(EXTRA)
+        if exercise.job.rule.uses_slope:
+            self.extra.add("slope")
 
         # These stages only repeat the one before, so nothing new is rounded in them.
         self.repeats = {"before"} if exercise.settings.momentum else {"before", "change"}
@@ -104,7 +98,6 @@ class Follower:
         """The steps as the student with the fewest slips worked them."""
         checkpoint = Checkpoint.at_start(self.exercise)
         self._start_from(checkpoint)
-        self.totals = np.zeros(len(self.habits), int)  # The slips so far, by habit.
         marked, ancestry, done = [], [], 0
         right: Training | None = None
         for number in self.answers:
@@ -117,131 +110,128 @@ class Follower:
                 self._start_from(checkpoint)
             for step in range(done + 1, number + 1):
                 marked.append(self._mark(step))
-                ancestry.append(self._next_generation(marked[-1]))
+                ancestry.append(self._go_on())
             done = number
 
-        student, path = int(self.firsts[self.totals.argmin()]), []
+        student, path = self.students.best, []
         for step_of_all, parents in zip(reversed(marked), reversed(ancestry), strict=True):
             student = int(parents[student])
             path.append(step_of_all.of_student(student))
         return path[::-1]
 
     def _start_from(self, checkpoint: Checkpoint) -> None:
-        self.params = np.repeat(checkpoint.params[:, None], self.count, 1)
-        self.previous = np.repeat(checkpoint.change[:, None], self.count, 1)
+        self.params = np.repeat(checkpoint.params[:, None], self.students.count, 1)
+        self.previous = np.repeat(checkpoint.change[:, None], self.students.count, 1)
         self.dropped = np.zeros(self.params.shape, bool)  # The slips that were not gone on from.
-        self.peak = float(np.abs(checkpoint.params).max())
+        self.peak = 0.0  # The largest weight so far.
 
     def _places_so_far(self) -> int | None:
         """The places that the sheet so far was rounded to, unless it was left unrounded."""
-        best = [self.habits[i] for i in np.flatnonzero(self.totals == self.totals.min())]
+        best = self.students.best_habits
         if self.exercise.places is not None or Habit(0) in best:
             return self.exercise.places
         return next((habit.places for habit in best if habit.places >= 0), None)
 
-    def _cells(self, step: int) -> dict[str, Cells]:
-        by_stage: dict[str, list[tuple[Key, int, float, float]]] = {}
-        for (column, row), answer in self.answers.get(step, {}).items():
-            if column.is_worked or column.field == "before":
-                units = (
-                    1
-                    if column.field == "total_loss"
-                    else self.exercise.layers[column.layer].outputs
-                )
-                entry = (
-                    (column, row),
-                    row * units + column.index_,
-                    answer.value,
-                    10.0**-answer.places,
-                )
-                by_stage.setdefault(column.stage, []).append(entry)
+    def _cells(self, step: int, slack: float) -> dict[str, Cells]:
+        keys: dict[str, list[Key]] = {}
+        for key in self.answers.get(step, {}):
+            if key[0].is_worked or key[0].field == "before":
+                keys.setdefault(key[0].stage, []).append(key)
         cells = {}
-        for stage, entries in by_stage.items():
-            keys, positions, values, worth = zip(*entries, strict=True)
-            as_columns = np.array(values)[:, None], np.array(worth)[:, None]
-            cells[stage] = Cells(list(keys), np.array(positions), *as_columns)
+        for stage, own_keys in keys.items():
+            width = self.exercise.layers[own_keys[0][0].layer].outputs
+            if stage == "total_loss":
+                width = 1
+            positions = np.array([row * width + column.index_ for column, row in own_keys])
+            numbers = []
+            for key in own_keys:
+                value, places = self.answers[step][key][:2]
+                numbers.append((value, 10.0**-places, *bounds(value, 10.0**-places, slack)))
+            cells[stage] = Cells(own_keys, positions, *np.array(numbers).T[..., None])
         return cells
 
     def _mark(self, step: int) -> Marked:
         """Let every student work one step."""
-        exercise, self.batch = self.exercise, self.exercise.batch_of(step)
+        exercise = self.exercise
+        self.batch = exercise.batch_of(step)
         self.peak = max(self.peak, float(np.abs(self.params[:, 0]).max()))
-        size = (self.peak + exercise.settings.lr) * (1 + float(self.batch.x.abs().sum(-1).max()))
+        largest_sum = float(np.abs(self.batch.x.numpy()).sum(-1).max())
+        size = (self.peak + exercise.settings.lr) * (1 + largest_sum)
         slack = 10 * noise_share(exercise.given_dtype) * size
-        self.now = Marked(step, self.params, self.previous, self._cells(step), {}, {}, {}, slack)
+        cells = self._cells(step, slack)
+        self.now = Marked(step, slack, self.params, self.previous, cells, {}, {}, {})
         self.own: dict[str, Array] = {}  # Every value of the step, as each student has it.
         self.carries: dict[str, Array] = {}  # Who goes on from a slip, by stage.
 
-        previous = torch.from_numpy(self.previous.T) if exercise.learns else None
         params = torch.from_numpy(self.params.T)
-        stages = work_step(
-            exercise.setup_of(step), self.batch, params, previous, self._pen, self.extra
-        )
+        previous = torch.from_numpy(self.previous.T) if exercise.learns else None
+        setup = exercise.setup_of(step)
+        stages = work_step(setup, self.batch, params, previous, self._pen, self.extra)
         if exercise.learns:
             self.own["after"] = stages["after"].numpy().T
-            self.now.used["last dw"] = self.own["dw"]
+            self.now.used["whole dw"] = self.own["dw"]
         return self.now
 
     def _pen(self, stage: str, tensor: Tensor) -> Tensor:
         """Check what is written in a stage. Return the values that each student goes on with."""
-        value = np.ascontiguousarray(tensor.numpy().reshape(self.count, -1).T)
-        cells = self.now.cells.get(stage)
+        students, cells = self.students, self.now.cells.get(stage)
+        value = tensor.numpy().reshape(students.count, -1).T
         if cells is None and stage in self.repeats:
             self.own[stage] = value
             return tensor
-        if stage in self.layer_of_net and self.rounds_parts.any():
-            value = self._with_rounded_products(value, self.layer_of_net[stage])
+        value = value.copy()
+        if stage in self.layer_of_net:
+            self._round_products(value, self.layer_of_net[stage])
         if cells is not None and stage in UPDATE and self.exercise.settings.goal is not None:
             value = self._unless_stopped(stage, value, cells)
-
-        trusts = self.coins.random(value.shape) < self.trust
-        rounds = self.rounds_parts if field_of(stage) in EXTRA else self.rounds
-        own = np.where(trusts & rounds, on_paper(value, self.places, self.carry), value)
-        if stage == "before":
-            own = value.copy()
         if cells is not None:
-            follows = value[cells.positions]
-            wrong = ~fits(follows, cells.values, cells.units, self.now.slack)
-            self.carries[stage] = (self.coins.random(self.count) < 0.5) | self.is_first
+            follows = self.now.follows[stage] = value[cells.positions]
+            wrong = self.now.wrong[stage] = ~cells.fit(follows)
+            if stage == "after":
+                students.share_fitting(follows, wrong)
+                value[cells.positions] = follows
+
+        trusts = students.trusts(len(value))
+        if stage != "before":
+            rounds = students.rounds_parts if field_of(stage) in EXTRA else students.rounds
+            value = np.where(trusts & rounds, students.rounded(value), value)
+        if cells is not None:
             takes = trusts[cells.positions]
             if stage in ("before", "after") and "dw" not in self.now.cells:
                 # Nobody careful goes on from a weight so coarse that it would lose the update.
                 takes &= cells.units < 1.5 * 10.0**-self.coarsest
+            self.carries[stage] = students.toss()
             takes = np.where(wrong, self.carries[stage], takes)
-            own[cells.positions] = used = np.where(takes, cells.values, own[cells.positions])
-            self.now.follows[stage], self.now.wrong[stage], self.now.used[stage] = (
-                follows,
-                wrong,
-                used,
-            )
-        self.own[stage] = own
-        return torch.from_numpy(own.T.reshape(tensor.shape))
+            self.now.used[stage] = np.where(takes, cells.values, value[cells.positions])
+            value[cells.positions] = self.now.used[stage]
+        self.own[stage] = value
+        return torch.from_numpy(value.T.reshape(tensor.shape))
 
-    def _with_rounded_products(self, net: Array, number: int) -> Array:
-        """`net`, with each product w·x rounded first by those who have that habit."""
-        layers, who = self.exercise.layers, np.flatnonzero(self.rounds_parts)
+    def _round_products(self, net: Array, number: int) -> None:
+        """Work `net` out again for those who round each product w·x before they add."""
+        students, layers = self.students, self.exercise.layers
+        who = np.flatnonzero(students.rounds_parts)
+        if not len(who):
+            return
         w = matrices(layers, self.own["before"][:, who].T)[number][:, None]
         x = self.batch.x.numpy()[None]
         if number:
             outputs = self.own[prefix_of(layers, number - 1) + "output"]
             x = outputs[:, who].T.reshape(len(who), -1, layers[number].inputs)
-        rounding = self.places[who, None, None, None], self.carry[who, None, None, None]
+        rounding = students.places[who, None, None, None], students.carry[who, None, None, None]
         products = on_paper(w[..., :-1] * x[:, :, None], *rounding)
-        net = net.copy()
         net[:, who] = (products.sum(-1) + w[..., -1]).reshape(len(who), -1).T
-        return net
 
     def _unless_stopped(self, stage: str, value: Array, cells: Cells) -> Array:
         """Where the goal is met, the update may be left unmade."""
         unmade = self.own["before"] if stage == "after" else np.zeros_like(value)
-        terms = cells.values, cells.units, self.now.slack
-        stays = fits(unmade[cells.positions], *terms).all(0)
+        stays: Any = cells.fit(unmade[cells.positions]).all(0)
         if stays.any():
-            stays &= ~fits(value[cells.positions], *terms).all(0)
+            stays &= ~cells.fit(value[cells.positions]).all(0)
         if not stays.any() or (self.now.step - 1) % self.exercise.job.batches:
             return value
 
-        settings, met = self.exercise.settings, np.zeros(self.count, bool)
+        settings, met = self.exercise.settings, np.zeros(len(stays), bool)
         met[stays] = meets_goal(self.training, self.own["before"].T[stays])
         # If an epoch is one step, the student tests the goal on that step's own values.
         tested = {"delta": self.own["delta"]}
@@ -251,38 +241,31 @@ class Follower:
             met |= np.abs(tested[settings.goal_on]).max(0).round(14) < settings.goal
         return np.where(stays & met, unmade, value)
 
-    def _next_generation(self, marked: Marked) -> Array:
-        """Within each habit, those who found the fewest slips take the places of the others."""
-        slips = np.zeros(self.count, int)
-        for wrong in marked.wrong.values():
+    def _go_on(self) -> Array:
+        """Prepare the next step, and return the student whom each one then goes on from."""
+        slips = np.zeros(self.students.count, int)
+        for wrong in self.now.wrong.values():
             slips += wrong.sum(0)
-        fewest = np.minimum.reduceat(slips, self.firsts)
-        self.totals += fewest
-        is_best = slips == fewest[self.habit_of]
-        best_counts = np.add.reduceat(is_best, self.firsts)
-        ranks = (np.arange(self.count) - self.firsts[self.habit_of]) % best_counts[self.habit_of]
-        starts = np.cumsum(best_counts) - best_counts
-        parents = np.flatnonzero(is_best)[starts[self.habit_of] + ranks]
+        parents = self.students.select(slips)
         if self.exercise.learns:
-            self.previous = self._change_made(marked)[:, parents]
-            self.params, self.dropped = self.own["after"][:, parents], self.dropped[:, parents]
-        return np.asarray(parents)
+            self.params = self.own["after"][:, parents]
+        if self.exercise.learns and self.exercise.settings.momentum:
+            self.previous = self._change_made()[:, parents]
+            self.dropped = self.dropped[:, parents]
+        return parents
 
-    def _change_made(self, marked: Marked) -> Array:
+    def _change_made(self) -> Array:
         """The change that each student takes the step to have made, for the next one's momentum."""
-        if not self.exercise.settings.momentum:
-            return self.own["change"]
+        students, cells = self.students, self.now.cells
         slipped = np.zeros(self.params.shape, bool)
-        subtracts = self.subtracts
-        if "after" in marked.cells:
+        subtracts = students.subtracts
+        if "after" in cells:
             # A slip in a new weight may have been made in a change that was not written down.
-            slipped[marked.cells["after"].positions] = marked.wrong["after"]
-            coin = self.coins.random(self.count) < 0.5
-            subtracts = subtracts | (
-                slipped & np.where(self.is_first, "change" not in marked.cells, coin)
-            )
+            slipped[cells["after"].positions] = self.now.wrong["after"]
+            was_in_change = ~students.toss() if "change" in cells else students.toss()
+            subtracts = subtracts | (slipped & was_in_change)
         # Nobody subtracts a weight that they never had: that could explain a real slip away.
         difference = self.own["after"] - self.own["before"]
         change = np.where(subtracts & ~self.dropped, difference, self.own["change"])
-        self.dropped = slipped & ~self.carries.get("after", self.is_first)
+        self.dropped = slipped & ~self.carries.get("after", students.is_first)
         return change

@@ -3,7 +3,6 @@
 import math
 from typing import NamedTuple
 
-import numpy as np
 import torch
 
 from torch_neuron.classroom.digits import MOST_PLACES
@@ -11,7 +10,6 @@ from torch_neuron.classroom.exercise import Exercise
 from torch_neuron.classroom.marking.cells import EXACT
 from torch_neuron.classroom.marking.sheet import Answers, Key
 from torch_neuron.classroom.steps import work_step
-from torch_neuron.layers import matrices
 
 ROUND, CUT_OFF = 0.5, 0.0  # What is added to a value, in units of its last digit, before the cut.
 
@@ -23,6 +21,10 @@ class Habit(NamedTuple):
     subtracts: bool = False  # It takes the previous change from the last two weights.
     rounds_parts: bool = False  # It also rounds the slope, and each product w·x before the sum.
 
+    @property
+    def is_erratic(self) -> bool:
+        return 0 < self.trust < 1
+
 
 @torch.inference_mode()
 def first_update(exercise: Exercise) -> float:
@@ -33,7 +35,7 @@ def first_update(exercise: Exercise) -> float:
     for step in range(1, min(exercise.job.batches, 4) + 1):
         batch = exercise.batch_of(step)
         dw = work_step(exercise.setup, batch, params, torch.zeros_like(params), extra=())["dw"]
-        sizes.append(max(float(matrix.abs().max()) for matrix in matrices(exercise.layers, dw)))
+        sizes.append(float(dw.abs().max()))
     return max(sizes) if all(map(math.isfinite, sizes)) else 0.0
 
 
@@ -76,7 +78,9 @@ def read_finely(answers: Answers, exercise: Exercise, update: float) -> Answers:
                 places = fewest.get(key[0].field, 1)
             if (step, key) in idle:
                 places = max(places, idle_places)
-            result[step][key] = answer._replace(places=places)
+            result[step][key] = (
+                answer if places == answer.places else answer._replace(places=places)
+            )
     return result
 
 
@@ -119,11 +123,10 @@ def habits_for(answers: Answers, asked_places: int | None, update: float) -> lis
     return [Habit(1), Habit(0), *paper, *by_parts, Habit(1, subtracts=True), *erratic]
 
 
-def fits(
-    follows: np.ndarray, written: np.ndarray, unit: np.ndarray, slack: np.ndarray | float
-) -> np.ndarray:
-    """Whether `written` is `follows` rounded or cut off at the digit worth `unit`."""
-    is_rounded = np.abs(follows - written) <= unit / 2 + slack
-    beyond = np.abs(follows) - np.abs(written)
-    is_cut_off = (follows * written >= 0) & (beyond >= 0) & (beyond < unit - slack)
-    return np.asarray(is_rounded | is_cut_off)
+def bounds(written: float, unit: float, slack: float) -> tuple[float, float]:
+    """The ends of the values that give `written`, rounded or cut off at the digit worth `unit`."""
+    if_rounded = unit / 2 + slack
+    if_cut_off = max(if_rounded, unit - slack - 4e-16 * abs(written))  # It lies further from 0.
+    low = written - (if_cut_off if written <= 0 else if_rounded)
+    high = written + (if_cut_off if written >= 0 else if_rounded)
+    return low, high

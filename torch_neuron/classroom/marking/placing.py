@@ -60,7 +60,12 @@ class Placer:
         self.loose_names = {squeezed(lowered(symbol)): name for symbol, name in names.items()}
 
     def is_known(self, text: str) -> bool:
-        return bool(text) and (self._named(text) is not None or parse(text) is not None)
+        """Whether the text is surely the heading of a column that can be marked."""
+        if not text:
+            return False
+        heading = parse(text)
+        is_ours = heading is not None and heading.is_plain and heading.fields[0] != "ignore"
+        return is_ours or self._named(text) is not None
 
     def place(
         self, headings: list[str], values: list[list[str]], choices: Choices

@@ -7,18 +7,18 @@ taken only if it clearly puts those values right.
 from collections import Counter
 from typing import NamedTuple
 
-import numpy as np
-
-from torch_neuron.classroom.columns import GIVEN, POSITIONS
+from torch_neuron.classroom.columns import GIVEN, POSITIONS, Column
 from torch_neuron.classroom.exercise import Exercise
 from torch_neuron.classroom.marking.choices import Choices
 from torch_neuron.classroom.marking.follow import Follower, Marked
-from torch_neuron.classroom.marking.habits import fits, read_finely
+from torch_neuron.classroom.marking.habits import bounds, read_finely
 from torch_neuron.classroom.marking.placing import TIMING, how_to_map
 from torch_neuron.classroom.marking.sheet import Answer, Answers, Key, Sheet
 
-TRIAL_STEPS = 12  # A reading is tried up to so many lines past the first slip that it may explain.
-MOST_STUDENTS, MOST_WORK = 32, 40_000  # For each habit; and those students × steps × parameters.
+TRIAL_STEPS = 8  # A reading is tried up to so many lines past the first slip that it may explain.
+FEW_STUDENTS, MANY_STUDENTS = 4, 32  # For each habit.
+MOST_WORK = 10_000  # Those students × the steps × the parameters.
+NEAR = 10  # A value within so many units of its last digit may be a matter of rounding.
 
 
 class Slip(NamedTuple):
@@ -27,13 +27,30 @@ class Slip(NamedTuple):
     answer: Answer
     expected: float
 
+    @property
+    def is_near(self) -> bool:
+        return abs(self.answer.value - self.expected) < NEAR * 10.0**-self.answer.places
+
 
 class Reading(NamedTuple):
     choices: Choices
     answers: Answers
     general: set[str]  # The questions that bear on every column.
+    notes: list[str]
     path: list[Marked]
     slips: list[Slip]
+
+    def depends_on(self, question: str, answer: Answer) -> bool:
+        return question in self.general or question in answer.placed.questions
+
+    def cells_under(self, question: str) -> list[tuple[int, Column, Answer]]:
+        """The values whose reading depends on a question."""
+        return [
+            (step, column, answer)
+            for step, row in self.answers.items()
+            for (column, _), answer in row.items()
+            if self.depends_on(question, answer)
+        ]
 
 
 class Reader:
@@ -42,115 +59,87 @@ class Reader:
         self.sheet = sheet
         self.exercise = sheet.exercise
         self.update = update
+        self.tried: set[frozenset[tuple[str, int]]] = set()
 
     def best(self) -> Reading:
         reading = self._first_reading()
-        for question in (
-            list(reading.choices.asked) * 2
-        ):  # One answer may change the best of another.
+        for question in list(reading.choices.asked) * 2:  # One answer may change another's best.
             reading = self._best_answer(reading, question)
-        if reading.slips:
-            # A few students are enough for most sheets, but it takes many to be sure of a slip.
-            work = len(reading.path) * self.exercise.job.size
-            each = min(MOST_STUDENTS, max(2, MOST_WORK // 4 // max(work, 1)))
-            thorough = self._marked(reading.choices, reading.answers, reading.general, each)
+        if any(slip.is_near for slip in reading.slips) and not _is_mostly_wrong(reading):
+            # A few students are enough for most sheets, but it takes many to rule out rounding.
+            thorough = self._marked(reading, MANY_STUDENTS)
             reading = min(thorough, reading, key=lambda one: len(one.slips))
         self._check_doubtful_columns(reading)
-        self.sheet.read(reading.choices)  # The notes are those of the latest reading.
         return reading
 
-    def _read(self, choices: Choices) -> tuple[Answers, set[str]]:
-        answers, general = self.sheet.read(choices)
-        return read_finely(answers, self.exercise, self.update), general
+    def _read(self, choices: Choices) -> Reading:
+        """The sheet under these choices, not yet marked."""
+        answers, general, notes = self.sheet.read(choices)
+        answers = read_finely(answers, self.exercise, self.update)
+        return Reading(choices, answers, general, notes, [], [])
 
-    def _marked(
-        self, choices: Choices, answers: Answers, general: set[str], each: int = 1
-    ) -> Reading:
+    def _marked(self, reading: Reading, students: int = FEW_STUDENTS) -> Reading:
+        answers = reading.answers
+        affordable = MOST_WORK // (max(len(answers), 1) * self.exercise.job.size)
+        each = max(1, students // 4, min(students, affordable))
         path = Follower(self.exercise, answers, self.update, each).follow()
         slips = _miscopied(self.exercise, answers)
         for marked in path:
             for stage, wrong in marked.wrong.items():
-                for i in np.flatnonzero(wrong):
+                for i in wrong.nonzero()[0]:
                     key, expected = marked.cells[stage].keys[i], float(marked.follows[stage][i])
                     slips.append(Slip(marked.step, key, answers[marked.step][key], expected))
-        return Reading(choices, answers, general, path, slips)
+        return reading._replace(path=path, slips=slips)
 
     def _first_reading(self) -> Reading:
         """The likeliest reading, or if that is impossible, the next likeliest."""
-        self.tried: set[tuple[tuple[str, int], ...]] = set()
         choices = Choices()
         try:
-            return self._marked(choices, *self._read(choices))
+            return self._marked(self._read(choices))
         except ValueError:
             for other in [choices.but(question, 1) for question in choices.asked]:
                 try:
-                    return self._marked(other, *self._read(other))
+                    return self._marked(self._read(other))
                 except ValueError:
                     continue
             raise
 
     def _best_answer(self, reading: Reading, question: str) -> Reading:
         """The reading under the best answer to one question."""
-
-        def bears_on(answer: Answer) -> bool:
-            return question in reading.general or question in answer.placed.questions
-
-        doubted = [slip for slip in reading.slips if bears_on(slip.answer)]
-        if not doubted or question not in reading.choices.asked:
+        doubted = [slip for slip in reading.slips if reading.depends_on(question, slip.answer)]
+        if question not in reading.choices.asked or not _may_be_misread(reading, question, doubted):
             return reading
-        first = min(slip.answer.line_step for slip in doubted)
-        last = [step for step in reading.answers if step >= first - 1][:TRIAL_STEPS][-1]
-        is_whole = last == max(reading.answers)
-        slips_now = [slip for slip in reading.slips if is_whole or slip.step <= last]
+        first = min(slip.step for slip in doubted)
+        lines = sum(step < first for step in reading.answers) + TRIAL_STEPS
+        is_whole = lines + 2 >= len(reading.answers)
+        last = max(reading.answers) if is_whole else list(reading.answers)[lines - 1]
+        slips_now = [slip for slip in reading.slips if slip.step <= last]
 
-        best, fewest = None, len(slips_now)
+        best, fewest = reading, len(slips_now)
         for answer, evidence in enumerate(reading.choices.asked[question]):
-            choices = reading.choices.but(question, answer)
-            identity = tuple(sorted(item for item in choices.answers.items() if item[1]))
-            if answer == reading.choices.answers.get(question, 0) or identity in self.tried:
+            is_possible = len({slip.step for slip in doubted}) >= evidence and fewest > 0
+            whole = self._read_otherwise(reading, question, answer) if is_possible else None
+            if whole is None:
                 continue
-            self.tried.add(identity)
-            if len({slip.step for slip in doubted}) < evidence:
-                continue
-            try:
-                answers, general = self._read(choices)
-            except ValueError:
-                continue
-            excerpt = {s: row for s, row in answers.items() if is_whole or s <= last}
-            if question in reading.general:  # The steps may be numbered otherwise now.
-                excerpt = dict(list(answers.items())[: sum(s <= last for s in reading.answers) + 1])
-            trial = self._marked(choices, excerpt, general)
-            steps_put_right = len({s.step for s in slips_now}) - len({s.step for s in trial.slips})
-            is_borne_out = evidence < 2 or steps_put_right >= evidence
-            if len(trial.slips) < fewest and is_borne_out and self._is_credible(trial, question):
-                best, fewest = (trial, answers), len(trial.slips)
-        if best is None:
-            return reading
-        trial, answers = best
-        return (
-            trial
-            if len(trial.answers) == len(answers)
-            else self._marked(trial.choices, answers, trial.general)
-        )
+            excerpt = whole.answers if is_whole else dict(list(whole.answers.items())[:lines])
+            trial = self._marked(whole._replace(answers=excerpt), 1)
+            put_right = len({s.step for s in slips_now}) - len({s.step for s in trial.slips})
+            is_borne_out = evidence < 2 or put_right >= evidence
+            if len(trial.slips) < fewest and is_borne_out and _is_credible(trial, question):
+                best, fewest = whole, len(trial.slips)
+        return reading if best is reading else self._marked(best)
 
-    def _is_credible(self, trial: Reading, question: str) -> bool:
-        """Whether most of the values in question are right now, and show some work."""
-
-        def bears_on(answer: Answer) -> bool:
-            return question in trial.general or question in answer.placed.questions
-
-        cells = [
-            (key[0], a) for row in trial.answers.values() for key, a in row.items() if bears_on(a)
-        ]
-        wrong = sum(bears_on(slip.answer) for slip in trial.slips)
-        if question == TIMING:
-            # Weights that never change are no proof of a table that lists the old ones.
-            are_old = any(answer.placed.column.field == "before" for _, answer in cells)
-            values = {(column.index_, answer.value) for column, answer in cells}
-            if are_old and len(values) == len({index for index, _ in values}):
-                return False
-            return 2 * wrong < len(cells)
-        return 2 * wrong <= len(cells)
+    def _read_otherwise(self, reading: Reading, question: str, answer: int) -> Reading | None:
+        """The sheet under another answer, unless that was tried before or is impossible."""
+        choices = reading.choices.but(question, answer)
+        self.tried.add(reading.choices.identity)
+        if choices.identity in self.tried:
+            return None
+        self.tried.add(choices.identity)
+        try:
+            return self._read(choices)
+        except ValueError:
+            return None
 
     def _check_doubtful_columns(self, reading: Reading) -> None:
         """Refuse a column such as "error" if none of its meanings fits, rather than accuse it."""
@@ -165,42 +154,68 @@ class Reader:
                 for step, row in reading.answers.items()
             }
             # If later values were worked from this column, that shows what it is.
-            if len(self._marked(reading.choices, rest, reading.general).slips) <= elsewhere:
+            if len(self._marked(reading._replace(answers=rest)).slips) <= elsewhere:
                 raise ValueError(
                     f"cannot place the column {heading!r}, as its values fit none of its usual "
                     f"meanings; {how_to_map(heading, self.exercise)}"
                 )
 
 
+def _is_mostly_wrong(reading: Reading) -> bool:
+    far = sum(not slip.is_near for slip in reading.slips)
+    return 3 * far > sum(map(len, reading.answers.values()))
+
+
+def _may_be_misread(reading: Reading, question: str, doubted: list[Slip]) -> bool:
+    """A misread column is wrong from the first time that it says something, or wrong often."""
+    if not doubted or question in reading.general:
+        return bool(doubted)
+    latest: dict[str, float] = {}
+    telling = []  # The steps of the values that differ from the one above.
+    for step, _, answer in reading.cells_under(question):
+        if latest.get(answer.heading, answer.value) != answer.value:
+            telling.append(step)
+        latest[answer.heading] = answer.value
+    is_early = not telling or min(slip.step for slip in doubted) <= telling[0]
+    return is_early or 4 * len(doubted) >= len(telling)
+
+
+def _is_credible(trial: Reading, question: str) -> bool:
+    """Whether most of the values in question are right under this reading."""
+    cells = trial.cells_under(question)
+    wrong = sum(trial.depends_on(question, slip.answer) for slip in trial.slips)
+    if question != TIMING:
+        return 2 * wrong <= len(cells)
+    # Weights that never change are no proof of a table that lists the old ones.
+    are_old = any(answer.placed.column.field == "before" for _, _, answer in cells)
+    values = {(column.index_, answer.value) for _, column, answer in cells}
+    never_change = len(values) == len({index for index, _ in values})
+    return 2 * wrong < len(cells) and not (are_old and never_change)
+
+
 def _miscopied(exercise: Exercise, answers: Answers) -> list[Slip]:
     """The slips in values that the problem gives."""
-    cells, given = [], []
+    is_bipolar = exercise.job.rule.is_bipolar(exercise.job.last.activation)
+    slips = []
     for step, row in answers.items():
-        keys = [key for key in row if key[0].field in (*GIVEN, *POSITIONS)]
-        if not keys:
-            continue
-        x, t, _ = exercise.batch_of(step)
-        values = {"x": x.tolist(), "target": [] if t is None else t.tolist()}
-        counts = {"epoch": exercise.epoch_of(step), "row": exercise.rows_of(step)[0] + 1}
-        for column, line in keys:
-            value = (
-                counts[column.field]
-                if column.field in counts
-                else values[column.field][line][column.unit]
-            )
-            written = row[column, line].value
-            # Some count epochs and rows from 0, and some rules read a target of 0 as −1.
-            is_bipolar = column.field == "target" and exercise.job.rule.is_bipolar(
-                exercise.job.last.activation
-            )
-            if (column.field in counts and written % 1 == 0) or (
-                is_bipolar and written == 2 * value - 1
-            ):
-                continue
-            cells.append(Slip(step, (column, line), row[column, line], value))
-            given.append((value, written, 10.0 ** -row[column, line].places))
-    if not cells:
-        return []
-    right, written_values, units = np.array(given).T
-    is_right = fits(right, written_values, units, 1e-13 * np.abs(right))
-    return [cell for cell, fine in zip(cells, is_right, strict=True) if not fine]
+        for (column, line), answer in row.items():
+            if column.field in POSITIONS:
+                # Some count epochs and rows from 0, or on through the epochs.
+                if answer.value % 1:
+                    right = (
+                        exercise.epoch_of(step)
+                        if column.field == "epoch"
+                        else exercise.rows_of(step)[0] + 1
+                    )
+                    slips.append(Slip(step, (column, line), answer, right))
+            elif column.field in GIVEN:
+                x, t, _ = exercise.batch_of(step)
+                given = x if t is None or column.field == "x" else t
+                value = float(given.numpy()[line, column.unit])
+                low, high = bounds(answer.value, 10.0**-answer.places, 1e-13 * abs(value))
+                is_recoded = (
+                    is_bipolar and column.field == "target" and answer.value == 2 * value - 1
+                )
+                if not low <= value <= high and not is_recoded:
+                    slips.append(Slip(step, (column, line), answer, value))
+    return slips

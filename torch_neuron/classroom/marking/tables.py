@@ -48,6 +48,8 @@ def label_in(text: str) -> tuple[str, int] | None:
 def find_tables(lines: list[Line], is_known: IsKnown) -> list[Table]:
     across = list(_tables_across(lines, is_known))
     down = _tables_down(lines, is_known)
+    # A line such as "Student, A" has a known heading only by chance.
+    down = [table for table in down if sum(map(is_known, table.headings)) >= 2] or down
 
     def known_headings(tables: list[Table]) -> int:
         filled = [table for table in tables if any(map(_has_number, table.lines))]

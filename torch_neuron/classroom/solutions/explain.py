@@ -13,7 +13,7 @@ from torch_neuron.classroom.digits import as_typed, checked_places
 from torch_neuron.classroom.exercise import Exercise
 from torch_neuron.classroom.solutions import formats
 from torch_neuron.classroom.solutions.formats import Block
-from torch_neuron.classroom.solutions.handout import Handout
+from torch_neuron.classroom.solutions.handout import Handout, error_measure
 from torch_neuron.classroom.solutions.solve import Extent, solve
 from torch_neuron.classroom.solutions.working import Working
 from torch_neuron.layers import matrices
@@ -87,7 +87,7 @@ class Solution:
         job = exercise.job
         is_small = IN_CSV.whole * job.size * job.batch_size <= MOST_HELD
         self._result = solve(exercise, extent or (IN_CSV if is_small else IN_FULL))
-        self._handout = Handout(working, self._result, cut_to_size=extent is None)
+        self.handout = Handout(working, self._result, cut_to_size=extent is None)
 
         self.steps, self.total = self._result.steps, self._result.total
         run = None if self._result.ending is None else self._result.ending.run
@@ -100,28 +100,52 @@ class Solution:
         self.biases = [matrix[:, -1] if layer.has_bias else None for layer, matrix in layers]
         self.weight, self.bias = self.weights[-1], self.biases[-1]
 
-    def _page(self) -> list[Block]:
-        handout = self._handout
+    def page(self) -> list[Block]:
+        """The solution as the blocks that each format prints."""
+        handout = self.handout
         middle = [handout.table(IN_TABLE)] if self._table else handout.working_of_steps(IN_FULL)
         return [handout.notes(), *handout.start(), *middle, *handout.conclusion()]
 
     def text(self) -> str:
-        return formats.text(self._page())
+        return formats.text(self.page())
 
     def markdown(self, fragment: bool = False) -> str:
         """A fragment has no headings of its own, so that it fits into any document."""
-        return formats.markdown(self._page(), fragment)
+        return formats.markdown(self.page(), fragment)
 
     def latex(self, fragment: bool = False) -> str:
         """A whole document for pdflatex, or a fragment for `\\input`."""
-        return formats.latex(self._page(), fragment)
+        return formats.latex(self.page(), fragment)
+
+    def html(self, title: str = "Worked solution") -> str:
+        """One page, which needs no network, on which a student steps through the run."""
+        from torch_neuron.classroom.solutions.web import SteppingPage
+
+        return SteppingPage(self.handout, IN_TABLE).html(title)
+
+    def diagram(self, step: int = 1, ax: "Axes | None" = None) -> "Axes":
+        """The model with the numbers of one of `steps` on it. Step 0 has only the weights."""
+        from torch_neuron.classroom.solutions.diagrams import Diagram
+        from torch_neuron.plots.diagram import draw
+
+        decimals = self.handout.working.decimals
+        if checks.whole("step", step, 0) == 0:
+            start = as_typed(self.exercise.start)
+            return draw(Diagram(self.exercise, start, None, decimals).drawing(), None, ax)
+        shown = next((each for each in self.steps if each.step == step), None)
+        if shown is None:
+            raise ValueError(f"step {step:,} is not among those shown, of {self.total:,} in all")
+        title = f"Step {step:,}" if self.exercise.learns else f"Row {step:,}"
+        if len(shown.rows) > 1:
+            title += f", with the values of its last row, {shown.rows[-1]:,}"
+        return draw(Diagram(self.exercise, shown["before"], shown, decimals).drawing(), title, ax)
 
     def csv(self) -> str:
         """Every step in `steps`, with a line for each of its rows, as `check` reads it."""
-        columns, buffer = self._handout.table_columns(), io.StringIO()
+        columns, buffer = self.handout.table_columns(), io.StringIO()
         writer = csv.writer(buffer, lineterminator="\n")
         writer.writerow([inert(self.exercise.columns.heading(column)) for column in columns])
-        for step in self._handout.steps:
+        for step in self.handout.steps:
             for line in range(len(step.rows)):
                 values = [step.cell(column, line) for column in columns]
                 writer.writerow([_in_csv(value) for value in values])
@@ -134,20 +158,19 @@ class Solution:
         job, settings, ending = self.exercise.job, self.exercise.settings, self._result.ending
         if ending is None:
             raise ValueError("a forward pass has no error curve; draw its diagram instead")
-        column = "mistakes" if job.last.activation.hard and job.data.cutoff is not None else "loss"
-        if settings.goal is not None:
-            column = settings.goal_on
+        column, name = error_measure(self.exercise)
         labels: dict[str, Any] = {}
         if job.data.rows == 1:
-            labels["xlabel"] = "iteration"
-            labels["ylabel"] = {"error": "|t − y|", "delta": "|δ|"}.get(column)
+            labels = {"xlabel": "iteration", "ylabel": name}
         return plots.error_curve(ending.run, column, goal=settings.goal, ax=ax, **labels)
 
     def gif(self) -> "Gif":
         """The boundary of a neuron with two inputs, moving through the first of `steps`."""
         from torch_neuron import plots
 
-        data, (neuron,) = self.exercise.job.data, neurons_of(self.exercise.problem.model)
+        data, (neuron, *others) = self.exercise.job.data, neurons_of(self.exercise.problem.model)
+        if others:
+            raise ValueError("a GIF shows a single layer; the HTML page has a network's boundary")
         opening = [step for number, step in enumerate(self.steps, 1) if step.step == number]
         opening = [step for step in opening if step.after is not None]
         targets = data.targets

@@ -1,10 +1,11 @@
-"""A page of headings, sentences, lines of maths and tables, as text, Markdown or LaTeX."""
+"""A page of headings, sentences, lines of maths and tables, as text, Markdown, LaTeX or HTML."""
 
 import re
 from collections.abc import Iterator, Sequence
+from html import escape
 from typing import NamedTuple
 
-from torch_neuron.classroom.solutions.typesetting import latex_maths, latex_prose
+from torch_neuron.classroom.solutions.typesetting import html_maths, latex_maths, latex_prose
 
 TABLE_WIDTH, TABLE_ROWS = 110, 25  # The digits across a page in small type, and half its height.
 
@@ -84,6 +85,36 @@ def _markdown(block: Block, fragment: bool) -> str:
         aside = f" ({markdown_prose(remark)})" if remark else ""
         items.append(f"- {latex_maths(' = '.join([name, *sides]))}{aside}")
     return "\n".join(items)
+
+
+def html(page: list[Block], styled: bool = True) -> str:
+    """The elements of a page. Unless `styled`, they need no style sheet of ours."""
+    return "".join(_html(block, styled) + "\n" for block in page)
+
+
+def _html(block: Block, styled: bool) -> str:
+    if isinstance(block, Heading):
+        level = 2 if styled else 4
+        return f"<h{level}>{escape(block.text)}</h{level}>"
+    if isinstance(block, str):
+        return f"<p>{escape(block)}</p>"
+    if isinstance(block, Table):
+        rows = ["".join(f"<th>{html_maths(name)}</th>" for name in block.header)]
+        rows += ["".join(f"<td>{html_maths(cell)}</td>" for cell in row) for row in block.rows]
+        body = "".join(f"<tr>{row}</tr>" for row in rows)
+        if styled:
+            return f'<div class="scroll"><table>{body}</table></div>'
+        return f'<table border="1" cellpadding="6">{body}</table>'
+    lines = []
+    for name, sides, remark in block:
+        rest = " ".join(f"<span>= {html_maths(side)}</span>" for side in sides)
+        if remark:
+            rest += f" <small>({escape(remark)})</small>"
+        lines.append((html_maths(name), rest))
+    if not styled:
+        return "<p>" + "<br>".join(f"{name} {rest}" for name, rest in lines) + "</p>"
+    items = "".join(f"<dt>{name}</dt><dd>{rest}</dd>" for name, rest in lines)
+    return f'<dl class="lines">{items}</dl>'
 
 
 def latex(page: list[Block], fragment: bool = False) -> str:

@@ -27,6 +27,10 @@ def description(exercise: Exercise) -> str:
             facts.append(f"{named('threshold')} {show(layer.threshold)}")
         if layer.gain != 1:
             facts.append(f"{named('gain')} {show(layer.gain)}")
+        if exercise.learns and not layer.learns_weight:
+            facts.append("fixed weights")
+        if exercise.learns and layer.has_bias and not layer.learns_bias:
+            facts.append("fixed bias")
         return facts
 
     facts = []
@@ -50,6 +54,18 @@ def description(exercise: Exercise) -> str:
     if facts:
         sentences.append(f"Backpropagation with the {', '.join(facts)}.")
     return " ".join(sentences)
+
+
+def error_measure(exercise: Exercise) -> tuple[str, str]:
+    """What an error curve shows, and its label: the goal's measure, the mistakes or the loss."""
+    job, settings = exercise.job, exercise.settings
+    column = "mistakes" if job.last.activation.hard and job.data.cutoff is not None else "loss"
+    if settings.goal is not None:
+        column = settings.goal_on
+    if job.data.rows * job.last.outputs == 1:
+        return column, {"error": "|t − y|", "delta": "|δ|"}.get(column, column)
+    labels = {"error": "largest |t − y|", "delta": "largest |δ|", "loss": "mean loss"}
+    return column, labels.get(column, "wrong rows")
 
 
 class Handout:
@@ -224,6 +240,10 @@ class Handout:
         verdict = ending.run.verdict
         if ending.cut_short:
             verdict = f"These are the weights after step {self.result.total:,}."
+        elif ending.run.stop == "diverged":
+            verdict = (
+                f"Diverged in epoch {ending.run.epochs + 1:,}: the weights grow without bound."
+            )
         elif ending.run.stop == "max_epochs":
             epochs = ending.run.epochs
             verdict = f"These are the weights after {epochs:,} epoch{'' if epochs == 1 else 's'}."

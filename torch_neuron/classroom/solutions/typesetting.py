@@ -7,7 +7,8 @@ import unicodedata
 # A name such as h1_w2_1 is its hidden layer, its word, and what goes below the line.
 TOKEN = re.compile(
     r"(?P<mantissa>\d[\d.]*)e(?P<power>[-+]\d+)"
-    r"|(?P<spaced> if |else |\b(?:new|old|mean|largest|change|row) (?!=))"
+    r"|(?P<number>\d[\d.]*)"
+    r"|(?P<spaced> if |else |\b(?:new|old|mean|largest|change|every) (?!=))"
     r"|(?:h(?P<layer>\d+)_)?(?P<word>[A-Za-z]+|[α-ωΑ-Ω])(?P<below>\d*(?:_[A-Za-z\d]+)*)"
     r"|.",
     re.DOTALL,
@@ -62,6 +63,8 @@ def _latex_character(character: str) -> str:
 def _latex_token(match: re.Match[str]) -> str:
     if match["power"]:
         return rf"{match['mantissa']}\times 10^{{{int(match['power'])}}}"
+    if match["number"]:
+        return match[0]
     if match["spaced"]:
         return rf"\text{{{match[0]}}}"
     word = match["word"]
@@ -92,10 +95,10 @@ def _latex_sign(match: re.Match[str]) -> str:
 
 def _html_token(match: re.Match[str]) -> str:
     if match["power"]:
-        return f"{match['mantissa']}×10<sup>{int(match['power'])}</sup>".replace("-", "−")
+        return f"{match['mantissa']}×10<sup>{int(match['power'])}</sup>"
     word = match["word"]
     if not word:
-        return html.escape(match[0]).replace("-", "−")
+        return html.escape(match[0])
     result = f"<i>{word}</i>" if _is_variable(word) else word
     if match["below"]:
         result += f"<sub>{_below(match)}</sub>"
@@ -105,4 +108,5 @@ def _html_token(match: re.Match[str]) -> str:
 
 
 def html_maths(text: str) -> str:
+    """The text with subscripts and italics. Its numbers keep the hyphen, so they can be copied."""
     return TOKEN.sub(_html_token, text)

@@ -16,6 +16,7 @@ from torch_neuron.classroom.exercise import Exercise
 from torch_neuron.classroom.solutions.formats import Line
 from torch_neuron.classroom.steps import Step
 from torch_neuron.engines import reference
+from torch_neuron.layers import Layer
 
 MOST_LISTED = 12  # Of more inputs, units or rows, a page lists the first three and the last.
 ARGUMENT = re.compile(r"(?:(?<=\()|(?<=, ))\{(\w+)\}(?=\))")  # It needs no brackets of its own.
@@ -88,6 +89,53 @@ def line(name: str, formula: str, terms: Terms, result: float, remark: str = "")
     if numbers in (shown, f"({shown})"):
         return Line(name, [symbols, shown], remark)
     return Line(name, [symbols, numbers, shown], remark)
+
+
+def formulas(exercise: Exercise) -> list[Line]:
+    """The rules of an exercise in symbols alone, for a question that must stand by itself."""
+    layers, settings, named = exercise.layers, exercise.settings, exercise.columns.constant
+    lr, lines = named("lr"), []
+
+    def in_symbols(formula: str, layer: Layer) -> str:
+        formula = formula.replace("{slope}", "{gain}" + SLOPES.get(layer.activation.name, ""))
+        gain = "" if layer.gain == 1 else f"{named('gain')}·"
+        z = "z" if layer.threshold else "net"
+        every = f"every {z}" if layer.activation.hard else f"Σ exp({gain}{z})"
+        return formula.format(t="t", y="y", z=z, gain=gain, margin=named("margin"), all=every)
+
+    has_bias = any(layer.has_bias for layer in layers)
+    lines.append(Line("net", ["Σ w·x + b" if has_bias else "Σ w·x"]))
+    if any(layer.threshold for layer in layers):
+        lines.append(Line("z", [f"net - {named('threshold')}"]))
+    for layer in layers:
+        activation, remark = layer.activation, ""
+        if activation.firing:
+            relation = "at or above" if activation.f is activation.firing else "above"
+            remark = f"1 {relation} 0, and otherwise {activation.low:g}"
+        elif activation.hard:
+            remark = "the first of the largest wins"
+        lines.append(Line("y", [in_symbols(OUTPUTS[activation.name], layer)], remark))
+    lines = list({(line.name, *line.sides): line for line in lines}.values())
+    if not exercise.learns:
+        return lines
+
+    rule, remark = exercise.job.rule, "of an output" if len(layers) > 1 else ""
+    if rule.is_bipolar(layers[-1].activation):
+        remark = "a target of 0 counts as -1"
+    lines.append(Line("δ", [in_symbols(DELTAS[rule.name], layers[-1])], remark))
+    for slope in dict.fromkeys(in_symbols("{slope}", layer) for layer in layers[:-1]):
+        lines.append(Line("δ", [f"{slope}·Σ δ·w"], "of a hidden unit, with the old weights"))
+    delta_x = "δ·x" if exercise.job.data.sample_weight is None else "s·δ·x"
+    dw = f"{lr}·{delta_x}" if exercise.job.batch_size == 1 else f"{lr}·mean({delta_x})"
+    if settings.weight_decay:
+        dw += f" - {lr}·decay·w"
+    learns_bias = any(layer.learns_bias for layer in layers)
+    lines.append(Line("dw", [dw], "the input of a bias is 1" if learns_bias else ""))
+    if not settings.momentum:
+        return [*lines, Line("new w", ["w + dw"])]
+    change = f"dw + {named('momentum')}·previous"
+    lines.append(Line("change", [change], "the previous change starts at 0"))
+    return [*lines, Line("new w", ["w + change"])]
 
 
 class Working:
@@ -237,6 +285,8 @@ class Working:
         """The δ of each unit, from the last layer to the first."""
         formula = self.with_gain(DELTAS[self.rule.name], self.last)
         formula = formula.replace("{slope}", self.slope(self.last))
+        if formula == "({t} - {y})":
+            formula = formula[1:-1]
         for unit in listed(self.layers[-1].outputs):
             terms, remark = self.unit_terms(step, row, self.last, unit), ""
             if "target" in step.values and terms["t"].value != step["target"][row, unit]:
