@@ -45,7 +45,7 @@ def split_timing(text: str) -> tuple[str, str]:
         if count:
             timing = name
     text = re.sub(r"\([ ,]*\)|(?<=\S)\([ntkp]\)$(?<![fgσφ]\(n\))", "", text)
-    return text.strip(" ,-)" if "(" not in text else " ,"), timing
+    return text.strip(" ,^" if "(" in text else " ,^-)"), timing
 
 
 @lru_cache(maxsize=4096)

@@ -89,7 +89,7 @@ class Placer:
                 raise ValueError(self._twice(headings, chosen, position, options[position][0]))
             if free:
                 choices.recent.clear()
-                question = f"the meaning of {_kind_of(headings[position], free[0])}"
+                question = f"the meaning of {_kind_of(headings[position], free)}"
                 meaning = choices.choose(question, free, [meaning.evidence for meaning in free])
                 chosen[position], options[position] = meaning, free
                 questions[position] |= choices.recent
@@ -266,6 +266,7 @@ def _meaning(column: Column | None, field: str, sign: float) -> Meaning | None:
     return Meaning(column, -sign if field.startswith("-") else sign, evidence)
 
 
-def _kind_of(text: str, meaning: Meaning) -> str:
+def _kind_of(text: str, meanings: list[Meaning]) -> str:
     """Headings of one kind, such as Δw1 and Δb or error 1 and error 2, are read alike."""
-    return meaning.column.field if meaning.column.is_param else re.sub(r"[\d ]", "", text)
+    fields = " or ".join(meaning.column.field for meaning in meanings)
+    return fields if meanings[0].column.is_param else re.sub(r"[\d ]", "", text) + f" as {fields}"

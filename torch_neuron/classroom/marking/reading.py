@@ -144,7 +144,7 @@ class Reader:
     def _check_doubtful_columns(self, reading: Reading) -> None:
         """Refuse a column such as "error" if none of its meanings fits, rather than accuse it."""
         doubtful = Counter(s.answer.heading for s in reading.slips if not s.answer.placed.is_sure)
-        cells = [answer for row in reading.answers.values() for answer in row.values()]
+        cells = [a for row in reading.answers.values() for (c, _), a in row.items() if c.is_worked]
         for heading, wrong in doubtful.items():
             count, elsewhere = sum(a.heading == heading for a in cells), len(reading.slips) - wrong
             if 2 * wrong <= count or 4 * elsewhere > len(cells) - count:
