@@ -273,7 +273,9 @@ def test_latex_compiles_and_fits_the_page(tmp_path, table):
         settings = {"rule": rule, "momentum": 0.5, "weight_decay": 0.1, "epochs": 2, "goal": 1e-8}
         settings["goal_on"] = "error" if rule == "hebb" else "loss"
         solutions.append(explain(neuron, x, t, sample_weight=[1, 2], **settings, **options))
-    parts = [re.split(r"(?<=\\raggedright)|(?=\\end\{document)", s.latex()) for s in solutions]
+    parts = [
+        re.split(r"(?<=\\begin\{document\})|(?=\\end\{document)", s.latex()) for s in solutions
+    ]
     (tmp_path / "all.tex").write_text(
         parts[-1][0] + "".join(part[1] for part in parts) + parts[-1][2], encoding="ascii"
     )

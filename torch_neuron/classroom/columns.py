@@ -162,9 +162,7 @@ class Columns:
     def weight_symbol(self, column: Column) -> str:
         """The symbol of the parameter that a column belongs to, such as w1 for dw1."""
         name = self.weight_name(column)
-        if name in self._symbols:
-            return self._symbols[name]
-        return f"out_{name}" if name in self.names else name  # The course uses our name otherwise.
+        return self._symbols.get(name, name)
 
     def weight_name(self, column: Column) -> str:
         before = self.like(column, "before")
@@ -202,4 +200,9 @@ class Columns:
                 hint = checks.suggestion(plain, [*self._first_names(), "ignore"])
                 raise ValueError(f"names: this problem has no column {name!r}; {hint}")
             checked[symbol.strip()] = sign + plain
+        # Where the course uses a name of ours for something else, our column needs another.
+        for ours in sorted({symbol.lower() for symbol in checked} - set(checked.values())):
+            is_taken = checked.get(ours) not in ("ignore", f"-{ours}")
+            if is_taken and (ours in self.by_name or ours in weights):
+                checked[f"out_{ours}"] = ours
         return checked

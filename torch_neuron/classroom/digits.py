@@ -23,6 +23,7 @@ def checked_places(name: str, places: int | None) -> int | None:
     return places
 
 
+@np.errstate(over="ignore", invalid="ignore")  # A value that is too large is left as it is.
 def on_paper(value: Values, places: Any, carry: Any = 0.5) -> Values:
     """`value` rounded to `places`, halves away from zero, or with `carry=0` cut off there."""
     library: Any = torch if isinstance(value, Tensor) else np

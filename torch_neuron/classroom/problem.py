@@ -77,8 +77,8 @@ def arguments_of(values: dict[str, Any]) -> dict[str, Any]:
                 f"{key!r} is a table, but a problem file has only [[layers]] and [names]"
             )
     _check_keys(values, KEYS)
+    _check_none_misplaced(values)
     if "inputs" not in values:
-        _check_not_misplaced(values, "inputs")
         raise ValueError("the key 'inputs' is missing; add a line such as inputs = [[1, 1]]")
     model = _network(values) if "layers" in values else _neuron(values)
 
@@ -105,12 +105,17 @@ def _check_keys(values: dict[str, Any], valid: tuple[str, ...]) -> None:
             raise ValueError(f"unknown key {key!r}; {hint}")
 
 
-def _check_not_misplaced(values: dict[str, Any], key: str) -> None:
+def _check_none_misplaced(values: dict[str, Any]) -> None:
     """In TOML, every line after a table's heading belongs to that table."""
-    layers = values.get("layers")
-    for table in [*(layers if isinstance(layers, list) else []), values.get("names")]:
-        if isinstance(table, dict) and key in table:
-            raise ValueError(f"move the key {key!r} up, above the first [[layers]] or [names]")
+    layers, names = values.get("layers"), values.get("names")
+    misplaced = []
+    for layer in layers if isinstance(layers, list) else ():
+        if isinstance(layer, dict):
+            misplaced += [key for key in layer if key in KEYS and key not in LAYER]
+    if isinstance(names, dict):
+        misplaced += [key for key in names if key in KEYS and not isinstance(names[key], str)]
+    if misplaced:
+        raise ValueError(f"move the key {misplaced[0]!r} up, above the first [[layers]] or [names]")
 
 
 def _network(values: dict[str, Any]) -> Model:
@@ -123,8 +128,6 @@ def _network(values: dict[str, Any]) -> Model:
     shared = {key: value for key, value in values.items() if key in LAYER}
     neurons = []
     for number, layer in enumerate(layers, 1):
-        for key in layer.keys() & set(KEYS) - set(LAYER):
-            _check_not_misplaced(values, key)
         try:
             _check_keys(layer, LAYER)
             neurons.append(_neuron(shared | layer))

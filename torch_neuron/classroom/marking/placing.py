@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from torch_neuron.classroom.columns import CONSTANTS, UNIT_FIELDS, Column
 from torch_neuron.classroom.exercise import Exercise
-from torch_neuron.classroom.marking.cells import number_in
+from torch_neuron.classroom.marking.cells import number_in, tidy
 from torch_neuron.classroom.marking.choices import Choices
 from torch_neuron.classroom.marking.headings import (
     PARAMETERS,
@@ -57,7 +57,7 @@ class Placer:
         self.exercise = exercise
         self.columns = exercise.columns
         names = self.columns.names
-        self.loose_names = {squeezed(lowered(symbol)): name for symbol, name in names.items()}
+        self.loose_names = {squeezed(lowered(tidy(symbol))): name for symbol, name in names.items()}
 
     def is_known(self, text: str) -> bool:
         """Whether the text is surely the heading of a column that can be marked."""
@@ -169,6 +169,7 @@ class Placer:
         """The problem's own name for a heading, with its timing and the fields that it may be."""
         if not self.columns.names:
             return None
+        text = text.removeprefix("'")  # It keeps a symbol such as -θ from being a formula.
         name = self.columns.names.get(text) or self.loose_names.get(squeezed(lowered(text)))
         if name is not None:
             return name, "", ()

@@ -111,8 +111,11 @@ class Sheet:
             if column.field == "after" and not is_last_row:
                 column = columns.like(column, "before") or column  # No update is made yet.
             answer = Answer(placed.sign * value + 0.0, places, text, heading, placed, entry.step)
-            first = own.setdefault((column, 0 if column.is_param else entry.row), answer)
-            if first.value != answer.value and column.is_worked:
+            key = column, 0 if column.is_param else entry.row
+            earlier = own.setdefault(key, answer)
+            if earlier.value != answer.value and not column.is_worked:
+                own[key] = answer  # Of two copies of an old weight, the changed one is marked.
+            if earlier.value != answer.value and column.is_worked:
                 raise ValueError(
                     f"{entry.place} gives {heading!r} for step {entry.step} a second time; "
                     "number the steps, and count them on across epochs"

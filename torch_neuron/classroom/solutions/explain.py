@@ -121,7 +121,8 @@ class Solution:
         """One page, which needs no network, on which a student steps through the run."""
         from torch_neuron.classroom.solutions.web import SteppingPage
 
-        return SteppingPage(self.handout, IN_TABLE).html(title)
+        with np.errstate(all="ignore"):  # A diverging run overflows.
+            return SteppingPage(self.handout, IN_TABLE).html(title)
 
     def diagram(self, step: int = 1, ax: "Axes | None" = None) -> "Axes":
         """The model with the numbers of one of `steps` on it. Step 0 has only the weights."""

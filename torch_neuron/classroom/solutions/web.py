@@ -135,7 +135,6 @@ class SteppingPage:
 
         column, name = error_measure(exercise)
         params = np.array(list(weights.values()), job.real)[None]
-        with np.errstate(all="ignore"):
-            metrics = training.engines.at(0).measure(params, job.data)[0]
+        metrics = training.engines.at(0).measure(params, job.data)[0]
         errors = named_metrics(metrics, job.data)[column].tolist()
         return Curve(dict(zip(weights, errors, strict=True)), name, exercise.settings.goal)
