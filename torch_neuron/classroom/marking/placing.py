@@ -180,8 +180,9 @@ class Placer:
                 word, fields = match[1], ("gradient",)
             elif word[-1:] in ("'", "+"):
                 word, timing = word[:-1], "after"
-            elif match := re.fullmatch(CHANGE, word):
-                word = match[1] or match[2] + match[3]
+            elif match := re.fullmatch("change(.+)", word) or re.fullmatch(CHANGE, word):
+                word = "".join(filter(None, match.groups()))
+                word = word if word in self.loose_names else re.sub("^(in|of|to)", "", word)
                 fields = (
                     ("change", "dw") if lowered(text).startswith("change") else ("dw", "change")
                 )
