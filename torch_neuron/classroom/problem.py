@@ -1,6 +1,7 @@
 """Reads a problem file: TOML with the names that Python uses."""
 
 import tomllib
+from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -35,11 +36,18 @@ def plain_text(text: str) -> str:
 
 
 def read_problem(path: str | PathLike[str]) -> dict[str, Any]:
-    """A problem file as keyword arguments for `explain`, `check`, `exercises` and `mark`."""
-    return read_exercise(path)[0]
+    """A problem file as keyword arguments for `explain` and `check`."""
+    return _read(path)[0]
 
 
-def read_exercise(path: str | PathLike[str]) -> tuple[dict[str, Any], Exercise]:
+def exercise_from(problem: str | PathLike[str] | Mapping[str, Any]) -> Exercise:
+    """The exercise, in float64, of a problem file or of the arguments read from one."""
+    if isinstance(problem, Mapping):
+        return Exercise(**problem, in_decimals=True)
+    return _read(problem)[1]
+
+
+def _read(path: str | PathLike[str]) -> tuple[dict[str, Any], Exercise]:
     """The arguments of a problem file, and the exercise that checking them has made."""
     with Path(path).open("rb") as file:
         content = file.read(LARGEST_FILE + 1)
@@ -69,8 +77,8 @@ def arguments_of(values: dict[str, Any]) -> dict[str, Any]:
                 f"{key!r} is a table, but a problem file has only [[layers]] and [names]"
             )
     _check_keys(values, KEYS)
+    _check_none_misplaced(values)
     if "inputs" not in values:
-        _check_not_misplaced(values, "inputs")
         raise ValueError("the key 'inputs' is missing; add a line such as inputs = [[1, 1]]")
     model = _network(values) if "layers" in values else _neuron(values)
 
@@ -97,12 +105,17 @@ def _check_keys(values: dict[str, Any], valid: tuple[str, ...]) -> None:
             raise ValueError(f"unknown key {key!r}; {hint}")
 
 
-def _check_not_misplaced(values: dict[str, Any], key: str) -> None:
+def _check_none_misplaced(values: dict[str, Any]) -> None:
     """In TOML, every line after a table's heading belongs to that table."""
-    layers = values.get("layers")
-    for table in [*(layers if isinstance(layers, list) else []), values.get("names")]:
-        if isinstance(table, dict) and key in table:
-            raise ValueError(f"move the key {key!r} up, above the first [[layers]] or [names]")
+    layers, names = values.get("layers"), values.get("names")
+    misplaced = []
+    for layer in layers if isinstance(layers, list) else ():
+        if isinstance(layer, dict):
+            misplaced += [key for key in layer if key in KEYS and key not in LAYER]
+    if isinstance(names, dict):
+        misplaced += [key for key in names if key in KEYS and not isinstance(names[key], str)]
+    if misplaced:
+        raise ValueError(f"move the key {misplaced[0]!r} up, above the first [[layers]] or [names]")
 
 
 def _network(values: dict[str, Any]) -> Model:
@@ -115,8 +128,6 @@ def _network(values: dict[str, Any]) -> Model:
     shared = {key: value for key, value in values.items() if key in LAYER}
     neurons = []
     for number, layer in enumerate(layers, 1):
-        for key in layer.keys() & set(KEYS) - set(LAYER):
-            _check_not_misplaced(values, key)
         try:
             _check_keys(layer, LAYER)
             neurons.append(_neuron(shared | layer))

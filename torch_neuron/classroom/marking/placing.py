@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from torch_neuron.classroom.columns import CONSTANTS, UNIT_FIELDS, Column
 from torch_neuron.classroom.exercise import Exercise
-from torch_neuron.classroom.marking.cells import number_in
+from torch_neuron.classroom.marking.cells import number_in, tidy
 from torch_neuron.classroom.marking.choices import Choices
 from torch_neuron.classroom.marking.headings import (
     PARAMETERS,
@@ -57,10 +57,15 @@ class Placer:
         self.exercise = exercise
         self.columns = exercise.columns
         names = self.columns.names
-        self.loose_names = {squeezed(lowered(symbol)): name for symbol, name in names.items()}
+        self.loose_names = {squeezed(lowered(tidy(symbol))): name for symbol, name in names.items()}
 
     def is_known(self, text: str) -> bool:
-        return bool(text) and (self._named(text) is not None or parse(text) is not None)
+        """Whether the text is surely the heading of a column that can be marked."""
+        if not text:
+            return False
+        heading = parse(text)
+        is_ours = heading is not None and heading.is_plain and heading.fields[0] != "ignore"
+        return is_ours or self._named(text) is not None
 
     def place(
         self, headings: list[str], values: list[list[str]], choices: Choices
@@ -84,7 +89,7 @@ class Placer:
                 raise ValueError(self._twice(headings, chosen, position, options[position][0]))
             if free:
                 choices.recent.clear()
-                question = f"the meaning of {_kind_of(headings[position], free[0])}"
+                question = f"the meaning of {_kind_of(headings[position], free)}"
                 meaning = choices.choose(question, free, [meaning.evidence for meaning in free])
                 chosen[position], options[position] = meaning, free
                 questions[position] |= choices.recent
@@ -164,6 +169,7 @@ class Placer:
         """The problem's own name for a heading, with its timing and the fields that it may be."""
         if not self.columns.names:
             return None
+        text = text.removeprefix("'")  # It keeps a symbol such as -θ from being a formula.
         name = self.columns.names.get(text) or self.loose_names.get(squeezed(lowered(text)))
         if name is not None:
             return name, "", ()
@@ -174,8 +180,9 @@ class Placer:
                 word, fields = match[1], ("gradient",)
             elif word[-1:] in ("'", "+"):
                 word, timing = word[:-1], "after"
-            elif match := re.fullmatch(CHANGE, word):
-                word = match[1] or match[2] + match[3]
+            elif match := re.fullmatch("change(.+)", word) or re.fullmatch(CHANGE, word):
+                word = "".join(filter(None, match.groups()))
+                word = word if word in self.loose_names else re.sub("^(in|of|to)", "", word)
                 fields = (
                     ("change", "dw") if lowered(text).startswith("change") else ("dw", "change")
                 )
@@ -261,6 +268,7 @@ def _meaning(column: Column | None, field: str, sign: float) -> Meaning | None:
     return Meaning(column, -sign if field.startswith("-") else sign, evidence)
 
 
-def _kind_of(text: str, meaning: Meaning) -> str:
+def _kind_of(text: str, meanings: list[Meaning]) -> str:
     """Headings of one kind, such as Δw1 and Δb or error 1 and error 2, are read alike."""
-    return meaning.column.field if meaning.column.is_param else re.sub(r"[\d ]", "", text)
+    fields = " or ".join(meaning.column.field for meaning in meanings)
+    return fields if meanings[0].column.is_param else re.sub(r"[\d ]", "", text) + f" as {fields}"
