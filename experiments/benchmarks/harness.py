@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 Work = Callable[[], Any]
-BUDGET = 3.0  # seconds of repeats for a case, after the first
+BUDGET = 2.0  # seconds of repeats for a case, after the first
 
 
 @dataclass
@@ -86,29 +86,25 @@ def measure(case: Case) -> dict[str, Any]:
     return figures
 
 
-HEADER = (
-    "| case | ours | peer | peer's time | ratio | ours / reading | first call | MB, ours / peer |\n"
-    "| --- | --- | --- | --- | --- | --- | --- | --- |"
-)
+COLUMNS = ["case", "ours", "peer", "peer's time", "ratio", "ours / release", "ours / reading"]
+COLUMNS += ["first call", "MB, ours / peer"]
+HEADER = f"| {' | '.join(COLUMNS)} |\n|{' --- |' * len(COLUMNS)}"
 
 
 def _time(seconds: float) -> str:
     return f"{seconds:.3g} s" if seconds >= 0.9995 else f"{seconds * 1000:.3g} ms"
 
 
-def row(name: str, f: dict[str, Any]) -> str:
-    peer = (
-        [f["peer_name"], _time(f["peer"]), f"{f['peer'] / f['ours']:.2f}×"]
-        if "peer" in f
-        else [""] * 3
-    )
-    floor = f"{f['ours'] / f['floor']:.1f}" if "floor" in f else ""
-    memory = " / ".join(f"{f[key]:.0f}" for key in ("ours_mb", "peer_mb") if key in f)
-    return (
-        "| "
-        + " | ".join([name, _time(f["ours"]), *peer, floor, _time(f["ours_first"]), memory])
-        + " |"
-    )
+def row(name: str, figures: dict[str, Any]) -> str:
+    ours = figures["ours"]
+    cells = [name, _time(ours), "", "", ""]
+    if "peer" in figures:
+        cells[2:] = figures["peer_name"], _time(figures["peer"]), f"{figures['peer'] / ours:.2f}×"
+    for other in ("release", "floor"):
+        cells.append(f"{ours / figures[other]:.2f}" if other in figures else "")
+    cells.append(_time(figures["ours_first"]))
+    megabytes = [f"{figures[key]:.0f}" for key in ("ours_mb", "peer_mb") if key in figures]
+    return f"| {' | '.join(cells)} | {' / '.join(megabytes)} |"
 
 
 def labelled(rows: int, columns: int, real: Any = np.float64, classes: int = 2) -> tuple[Any, Any]:

@@ -1,12 +1,13 @@
 """`compare` passes two right methods however a run amplifies rounding, and fails a wrong one."""
 
 import pytest
-import torch
 from sklearn.datasets import load_breast_cancer
 
 from tests.common import flat, problem
 from torch_neuron import Network, Neuron, activations, compare, rules
+from torch_neuron.activations import ACTIVATIONS
 from torch_neuron.engines import reference
+from torch_neuron.rules import RULES
 
 UPDATE, BACKWARD = reference.update, reference.backward
 
@@ -27,19 +28,14 @@ def test_unscaled_columns_in_float32_agree():
 
 
 @pytest.mark.parametrize("backend", ["torch", "numba"])
-@pytest.mark.parametrize(
-    ("table", "name", "fault"),
-    [
-        (activations.ACTIVATIONS, "sigmoid", {"slope": activations.tanh_slope}),
-        (rules.RULES, "delta", {"delta": rules.perceptron}),
-    ],
-)
-def test_a_wrong_formula_is_caught(table, name, fault, backend, monkeypatch):
-    dtype = torch.float32 if backend == "torch" else torch.float64
-    neuron, x, t = problem("sigmoid", dtype=dtype)
-    assert compare(neuron, x, t, epochs=2, backend=backend).agree
-    monkeypatch.setitem(table, name, table[name]._replace(**fault))
-    result = compare(neuron, x, t, epochs=2, backend=backend)
+@pytest.mark.parametrize(("activation", "rule"), [("faulty", "delta"), ("sigmoid", "faulty")])
+def test_a_wrong_formula_is_caught(activation, rule, backend, dtype, monkeypatch):
+    wrong_slope = ACTIVATIONS["sigmoid"]._replace(name="faulty", slope=activations.tanh_slope)
+    wrong_delta = RULES["delta"]._replace(name="faulty", delta=rules.perceptron)
+    monkeypatch.setitem(ACTIVATIONS, "faulty", wrong_slope)
+    monkeypatch.setitem(RULES, "faulty", wrong_delta)
+    assert compare(*problem("sigmoid", dtype=dtype), epochs=2, backend=backend).agree
+    result = compare(*problem(activation, dtype=dtype), rule=rule, epochs=2, backend=backend)
     assert (result.agree, result.parted_at) == (False, (1, 1))
     assert result.max_difference > 1e-3
 

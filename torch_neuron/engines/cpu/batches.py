@@ -39,7 +39,6 @@ register: Any = None
 four: Any = None  # It gives a vector of four lanes.
 WIDTH = REGISTER_WIDTH = 8
 SPARSE = False
-GRADIENT = False  # Scoring also leaves the sum of δ·x in memory.
 
 
 def train_batches(x: Any, task: Any, result: Any, memory: Any, totals: Any, member: Any) -> None:
@@ -79,8 +78,13 @@ def train_batches(x: Any, task: Any, result: Any, memory: Any, totals: Any, memb
                     meet(member)
 
 
-def score_states(x: Any, task: Any, metrics: Any, memory: Any, member: Any) -> None:
-    """Add to `metrics` (states, 5) those of the task's rows under each of its parameter vectors."""
+def score_states(
+    x: Any, task: Any, metrics: Any, memory: Any, member: Any, with_gradient: bool
+) -> None:
+    """Add to `metrics` (states, 5) those of the task's rows under each of its parameter vectors.
+
+    `with_gradient` also leaves the sum of δ·x in memory.
+    """
     layers, order = task.layers, task.rows[0, 0]
     last, peak = layers[len(layers) - 1], 0.0
     for at in range(0, len(order), BLOCK):
@@ -91,7 +95,7 @@ def score_states(x: Any, task: Any, metrics: Any, memory: Any, member: Any) -> N
                 peak = load_plane(memory, 0, task.places, task.params, state)
             forward(memory, member, x, order[at:], count, peak, task.input_size, state == 0)
             finish_output(memory, last, count, metrics[state], True)
-            if GRADIENT:
+            if with_gradient:
                 backward(memory, member, layers, x, order[at:], count)
 
 

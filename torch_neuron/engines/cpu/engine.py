@@ -139,7 +139,7 @@ class CompiledEngine:
             for start in range(0, len(states), group):
                 some = slice(start, start + group)
                 own_task = own_task._replace(params=task.params[some])
-                loop.compiled(x, own_task, metrics[some], memory, alone(loop))
+                loop.compiled(x, own_task, metrics[some], memory, alone(loop), False)
             return metrics
 
         total = np.zeros((len(states), METRICS))
@@ -156,7 +156,7 @@ class CompiledEngine:
             metrics, memory = np.zeros((1, METRICS)), self._memory(loop)
             sums = memory[SUM * plane : (SUM + 1) * plane]
             sums[:] = 0
-            loop.compiled(x, task._replace(rows=rows), metrics, memory, alone(loop))
+            loop.compiled(x, task._replace(rows=rows), metrics, memory, alone(loop), True)
             return metrics[0], sums.take(loop.layout.places)
 
         total, gradient = np.zeros(METRICS), np.zeros(len(params))
@@ -169,7 +169,7 @@ class CompiledEngine:
     def _for_gradient(self) -> tuple[loops.Loop, Task, Any, list[Array]]:
         """What stays the same through the many calls of an optimizer."""
         job, data = self.job, self.job.data
-        loop = loops.gradient_loop(job)
+        loop = loops.scoring_loop(job, data)
         parts = [listed(rows) for rows in self._parts(data)]
         return loop, self._task(loop, data, job.initial[:1]), as_read(data.inputs), parts
 

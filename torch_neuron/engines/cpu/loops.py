@@ -65,10 +65,6 @@ def scoring_loop(job: Job, data: Data) -> Loop:
     return _batches(score_states, job, data)
 
 
-def gradient_loop(job: Job) -> Loop:
-    return _batches(score_states, job, job.data, gradient=True)
-
-
 def record_scoring_loop(job: Job) -> Loop:
     """The loop that turns the z that a row-by-row loop recorded into metrics."""
     # It needs room for the last layer's signals alone, so that layer is given a single input.
@@ -104,7 +100,7 @@ def _lanes(job: Job, registers: int) -> int:
     return registers * REGISTER // job.dtype.itemsize
 
 
-def _batches(function: Any, job: Job, data: Data, gradient: bool = False) -> Loop:
+def _batches(function: Any, job: Job, data: Data) -> Loop:
     width = _lanes(job, 2)
     stride = BLOCK + _lanes(job, 1)  # With a power of two, the units would evict each other.
     first = job.layers[0]
@@ -120,7 +116,6 @@ def _batches(function: Any, job: Job, data: Data, gradient: bool = False) -> Loo
         wanted = Arrangement(1, stride, transposed=True)
     # An update comes only once in a batch, so one build serves with or without each feature.
     constants = {"MOMENTUM": True, "DECAY": True, "TIES": True, "TILE": REGISTER // 16}
-    constants |= {"GRADIENT": gradient}
     loop = _loop(function, job, data, wanted, Formulas.of_tables(job), WIDTH=width, **constants)
     if members == 1:
         return loop
