@@ -141,6 +141,15 @@ def test_large_tables_reach_the_minimum_by_their_shortcuts(rows, columns, classe
     assert np.abs(fit_classes(x, labels) - expected).mean() < 2e-5
 
 
+def test_many_classes_take_their_curvature_in_groups(monkeypatch):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(3000, 12))
+    labels = (3 * x + random.gumbel(size=x.shape)).argmax(1)
+    at_once = fit_classes(x, labels)
+    monkeypatch.setattr("torch_neuron.training.curvature.MOST_OUTPUTS", 5 * len(x))
+    np.testing.assert_allclose(fit_classes(x, labels), at_once, atol=1e-6)
+
+
 def test_very_many_sparse_columns_give_the_ridge_solution():
     random = np.random.default_rng(0)
     x = sparse.random_array((100, 20_000), density=0.002, format="csr", rng=random)

@@ -5,12 +5,14 @@ a 1 for the bias, and c is the second derivative of that row's loss along z. Eac
 of its own. Those of a softmax also act on each other, which counts only in a small layer.
 """
 
-from functools import cached_property
+from collections.abc import Iterator
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
 import torch
 from scipy.linalg import lapack
+from scipy.special import logsumexp
 
 from torch_neuron.engines import threads
 from torch_neuron.tensors import Array, as_array
@@ -21,6 +23,7 @@ FEWEST_SAMPLED, SAMPLED_A_COLUMN = 2000, 10  # The rows that are enough to estim
 WEAK = 1e-9  # In a direction with less than this share of the curvature, H has few digits left.
 FLAT = 1e-22  # A direction with less than this share has none.
 SMALL = 2e7  # Up to so many multiplications, H is quick to find for the whole layer at once.
+MOST_OUTPUTS = 5_000_000  # Held at once. A small layer has fewer.
 
 
 class Curvature:
@@ -54,13 +57,15 @@ class Curvature:
         """
         if not self.varies:
             return self._constant_whitening
-        y = self._outputs(params)
         share = self.layer.gain**2 * self._row_shares
-        if self.layer.activation.joint and self.is_small:
-            whole = _inverse_root(self._of_softmax(y, share), WEAK)
-            if whole is not None:
-                return whole[None]
-        return self._each_neuron(y * (1 - y) * share)
+        each_neuron = []
+        for y in self._outputs(params):
+            if self.layer.activation.joint and self.is_small:
+                whole = _inverse_root(self._of_softmax(y, share), WEAK)
+                if whole is not None:
+                    return whole[None]
+            each_neuron.append(self._each_neuron(y * (1 - y) * share))
+        return np.concatenate(each_neuron)
 
     @cached_property
     def _constant_whitening(self) -> Array:
@@ -73,10 +78,31 @@ class Curvature:
         weight = np.ones(self.rows) if sample_weight is None else sample_weight
         return np.asarray(weight / self.rows, self.real)
 
-    def _outputs(self, params: Array) -> Array:
-        """y, shaped (neurons, rows). It is in NumPy because torch's threads are slow to wake."""
+    def _outputs(self, params: Array) -> Iterator[Array]:
+        """y (neurons, rows), for as many neurons at a time as memory allows.
+
+        It is in NumPy because torch's threads are slow to wake.
+        """
+        w = params.reshape(self.layer.outputs, -1)
+        size = max(1, MOST_OUTPUTS // self.rows)
+        groups = [w[start : start + size] for start in range(0, len(w), size)]
+        # Beyond this an output adds nothing to H, and products of tiny floats are slow.
+        limit = 20 if self.may_be_rough else 100
+        if not self.layer.activation.joint:
+            for group in groups:
+                yield 1 / (1 + np.exp(-self._sums(group).clip(-limit, limit)))
+        elif len(groups) == 1:
+            a = self._sums(w)
+            exp_a = np.exp(np.maximum(a - a.max(0), -limit))
+            yield exp_a / exp_a.sum(0)
+        else:
+            log_total = reduce(np.logaddexp, (logsumexp(self._sums(group), 0) for group in groups))
+            for group in groups:
+                yield np.exp((self._sums(group) - log_total).clip(-limit, 0))
+
+    def _sums(self, w: Array) -> Array:
+        """a = gain·z of the neurons with these weights, shaped (neurons, rows)."""
         layer = self.layer
-        w = params.reshape(layer.outputs, -1)
         if self._keeps_rows and layer.learns_bias:
             w = w.copy()
             self.objective.scaling.convert_to_standardised(w)
@@ -84,13 +110,7 @@ class Curvature:
         else:
             parts = [w[:, :-1] @ self._own_rows(part).T for part in self._parts(self.rows)]
             net = (np.concatenate(parts, 1) + w[:, -1:]).astype(self.real)
-        a = layer.gain * (net - layer.threshold)
-        if layer.activation.joint:
-            a -= a.max(0)
-        # Beyond this an output adds nothing to H, and products of tiny floats are slow.
-        limit = 20 if self.may_be_rough else 100
-        exp_a = np.exp(np.minimum(np.maximum(a, -limit), limit))
-        return np.asarray(exp_a / (exp_a.sum(0) if layer.activation.joint else 1 + exp_a))
+        return np.asarray(layer.gain * (net - layer.threshold))
 
     def _of_softmax(self, y: Array, share: Array) -> Array:
         """H of the whole layer. c is y_j − y_j² for neuron j, and −y_j·y_k between two."""

@@ -122,11 +122,11 @@ def steadied_weights(layers: tuple[Layer, ...], rows: Rows, settings: Settings) 
         return rows.sample_weight
     sizes, count = _sizes(layers, rows), len(rows.targets)
     overshoot = settings.lr * sizes / min(settings.batch_size or count, count)
-    # A row that is far out makes every hidden output large too.
-    hidden_units = sum(layer.outputs for layer in layers[:-1])
-    overshoot *= 1 + hidden_units / (layers[0].inputs + 1)
     if len(layers) > 1:
-        overshoot *= 3 if can_overshoot else 0.5  # A network's weights grow as it learns.
+        # A row that is far out makes every hidden output large too.
+        hidden_share = sum(layer.outputs for layer in layers[:-1]) / (layers[0].inputs + 1)
+        # An unbounded δ also comes back through output weights that grow as the network learns.
+        overshoot *= 40 + 3 * hidden_share if can_overshoot else (1 + hidden_share) / 2
     is_far_out = (overshoot > 1) & (sizes > 2 * sizes.mean())
     if not is_far_out.any():
         return rows.sample_weight
