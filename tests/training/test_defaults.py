@@ -14,9 +14,17 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from tests.common import GATE, XOR
-from torch_neuron import NeuronClassifier, NeuronRegressor, fit, load_dataset
+from torch_neuron import (
+    DivergenceError,
+    NeuronClassifier,
+    NeuronRegressor,
+    fit,
+    load_dataset,
+    train_table,
+)
 from torch_neuron.network import params_of
 from torch_neuron.tables import defaults
+from torch_neuron.training import sgd_defaults
 
 WINE, GRAPE = load_wine(return_X_y=True)
 EXACT = {"solver": "newton-cholesky", "tol": 1e-12}
@@ -186,3 +194,15 @@ def test_heavy_tails_never_make_a_network_diverge(seed, rows, hidden):
     x = np.random.default_rng(seed).standard_cauchy((rows, 5))
     y = np.tanh(x).sum(1)
     assert NeuronRegressor(hidden=hidden).fit(x, y).score(x, y) > 0
+
+
+def test_a_network_that_diverges_starts_again_with_a_lower_lr(monkeypatch):
+    x, y = make_friedman1(200, random_state=0)
+    columns = {f"x{j}": column for j, column in enumerate(x.T)} | {"y": y}
+    usual = sgd_defaults.for_network
+    monkeypatch.setattr(sgd_defaults, "for_network", lambda *args: usual(*args) | {"lr": 8.0})
+    of_estimator = NeuronRegressor(hidden=8).fit(x, y).run_
+    of_table = train_table(columns, hidden=8, holdout=0).run
+    assert of_estimator.settings.lr < 8 and of_table.settings.lr < 8
+    with pytest.raises(DivergenceError):
+        NeuronRegressor(hidden=8, lr=8.0).fit(x, y)

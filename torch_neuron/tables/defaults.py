@@ -13,7 +13,7 @@ from torch_neuron.tables.dataset import Dataset, Encoded
 from torch_neuron.tables.options import take
 from torch_neuron.tensors import Array
 from torch_neuron.training import defaults
-from torch_neuron.training.sgd_defaults import Rows, steadied_weights
+from torch_neuron.training.sgd_defaults import Rows, lower_lrs, steadied_weights
 
 NEURON_OPTIONS = ("activation", "bias", "threshold", "fire_at_threshold", "gain", "device")
 MODEL_OPTIONS = (*NEURON_OPTIONS, "hidden", "hidden_activation", "class_weight")
@@ -52,7 +52,7 @@ def recipe(rows: Encoded, **options: Any) -> Recipe:
     settings = defaults.settings_for(model, described, given)
     if settings.optimizer == "lbfgs" and "backend" not in given and _is_small(rows, model):
         settings = settings.changed(backend="torch")
-    return _completed(model, rows, described, settings, has_default_lr="lr" not in given)
+    return _completed(model, rows, described, settings, None if "lr" in given else settings.lr)
 
 
 def continued(model: Model, rows: Encoded, earlier: Settings, **options: Any) -> Recipe:
@@ -63,20 +63,22 @@ def continued(model: Model, rows: Encoded, earlier: Settings, **options: Any) ->
     given = defaults.unsaid_removed(options)
     described = _described(rows, given.pop("class_weight", None))
     settings = defaults.resumed_settings(model, described, earlier, given)
-    has_default_lr = "lr" not in given
-    if has_default_lr and earlier.optimizer == settings.optimizer == "sgd":
+    default_lr = None if "lr" in given else settings.lr
+    if default_lr and earlier.optimizer == settings.optimizer == "sgd":
         # The run must go on as it began, and only the value of its lr tells whose choice that was.
         others = {name: value for name, value in asdict(earlier).items() if name != "lr"}
-        has_default_lr = earlier.lr == defaults.settings_for(model, described, others).lr
-    return _completed(model, rows, described, settings, has_default_lr)
+        usual = defaults.settings_for(model, described, others).lr
+        default_lr = usual if earlier.lr in (usual, *lower_lrs(usual)) else None
+    return _completed(model, rows, described, settings, default_lr)
 
 
 def _completed(
-    model: Model, rows: Encoded, described: Rows, settings: Settings, has_default_lr: bool
+    model: Model, rows: Encoded, described: Rows, settings: Settings, default_lr: float | None
 ) -> Recipe:
+    """`default_lr` is None if the lr is the user's. Then every row counts as it was given."""
     weights = described.sample_weight
-    if has_default_lr and settings.optimizer == "sgd":
-        weights = steadied_weights(layers_of(model), described, settings)
+    if default_lr and settings.optimizer == "sgd":
+        weights = steadied_weights(layers_of(model), described, settings.changed(lr=default_lr))
     return Recipe(model, targets_for(model, rows), settings, weights)
 
 

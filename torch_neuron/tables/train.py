@@ -8,7 +8,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from torch_neuron.settings import NAMES
+from torch_neuron.settings import NAMES, Settings
 from torch_neuron.tables import advice, defaults, held_out
 from torch_neuron.tables.dataset import Dataset, Encoded, load_dataset
 from torch_neuron.tables.defaults import Recipe
@@ -21,6 +21,7 @@ from torch_neuron.tables.read import files_of
 from torch_neuron.tables.requests import check_options, check_same_model
 from torch_neuron.tables.table import counted
 from torch_neuron.tensors import as_device
+from torch_neuron.training.defaults import without_diverging
 from torch_neuron.training.fit import fit
 from torch_neuron.training.run import DivergenceError, Interrupted, Run
 
@@ -99,6 +100,7 @@ class _Trainer:
     reading: dict[str, Any]
     log_dir: str | PathLike[str] | None
     progress: bool
+    has_default_lr: bool = False
 
     def fit(
         self, model: Predictor, rows: Encoded, recipe: Recipe, notes: list[str], **more: Any
@@ -110,7 +112,8 @@ class _Trainer:
             other, other_notes = model.encode(self.validation)
             validation = other.inputs, defaults.targets_for(recipe.neuron, other)
             notes += other_notes
-        try:
+
+        def attempt(settings: Settings) -> Run:
             return fit(
                 recipe.neuron,
                 rows.inputs,
@@ -119,8 +122,13 @@ class _Trainer:
                 sample_weight=recipe.sample_weight,
                 progress=self.progress,
                 **more,
-                **asdict(recipe.settings),
+                **asdict(settings),
             )
+
+        try:
+            if self.has_default_lr:
+                return without_diverging(recipe.neuron, recipe.settings, attempt)
+            return attempt(recipe.settings)
         except DivergenceError as error:
             raise TableDiverged(
                 error.run, advice.after_divergence(model, rows, error.run)
@@ -167,6 +175,7 @@ def _new(
     options: dict[str, Any],
 ) -> TableModel:
     dtype = defaults.precision(dataset, options.pop("dtype", None))
+    trainer = replace(trainer, has_default_lr=options.get("lr") is None)
     rows = dataset.encode(dtype)
     recipe = defaults.recipe(rows, **options)
     untrained = Predictor(rows.encoding, rows.target, dataset.reading.missing, recipe.neuron)

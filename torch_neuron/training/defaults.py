@@ -3,7 +3,7 @@
 Tables and the estimators share these. `fit` itself keeps the textbook's defaults.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,12 +11,21 @@ import torch
 
 from torch_neuron import checks
 from torch_neuron.activations import ACTIVATIONS, Activation
-from torch_neuron.network import MOST_WEIGHTS, Model, Network, layers_of, neurons_of
+from torch_neuron.network import (
+    MOST_WEIGHTS,
+    Model,
+    Network,
+    layers_of,
+    neurons_of,
+    params_of,
+    set_params,
+)
 from torch_neuron.neuron import Neuron, check_size
 from torch_neuron.rules import RULES, Rule, rule_for
 from torch_neuron.settings import CHOICES, SGD_ONLY, Settings
 from torch_neuron.tensors import Array, is_sparse
 from torch_neuron.training import sgd_defaults
+from torch_neuron.training.run import DivergenceError, Run
 from torch_neuron.training.sgd_defaults import Rows
 
 # Under optimizer="auto", giving any of these asks for SGD.
@@ -140,6 +149,23 @@ def resumed_settings(
     if earlier.decay_on == "weights":
         kept["weight_decay"] = earlier.weight_decay
     return settings_for(model, rows, {**kept, **given, "optimizer": optimizer})
+
+
+def without_diverging(model: Model, settings: Settings, train: Callable[[Settings], Run]) -> Run:
+    """`train` with the default lr in `settings`. A network that diverges starts again with less.
+
+    No lr can be known to be safe beforehand, because a network's curvature grows as it learns.
+    """
+    if isinstance(model, Neuron) or settings.optimizer != "sgd":
+        return train(settings)
+    start = params_of(model)
+    for lr in sgd_defaults.lower_lrs(settings.lr):
+        try:
+            return train(settings)
+        except DivergenceError:
+            set_params(model, start)
+            settings = settings.changed(lr=lr)
+    return train(settings)
 
 
 def weight_decay_for(model: Model, rows: Rows, rule: Rule, margin: float) -> float:

@@ -45,7 +45,7 @@ def learn(model: Model, rows: Rows, given: dict[str, Any], is_new: bool) -> Lear
         units, rows = _units_of(model, rows, given), rows._replace(standardised=True)
     rows = _convert(model, rows, units, is_new)
     settings = defaults.settings_for(model, rows, given)
-    return _train(model, _steadied(model, rows, settings, given), settings, units, None)
+    return _train(model, rows, settings, given, units, None)
 
 
 def learn_once(
@@ -70,8 +70,7 @@ def learn_once(
     if before is not None and before.optimizer == "sgd" and "lr" not in given:
         settings = settings.changed(lr=min(settings.lr, before.lr))
 
-    rows = _steadied(model, rows, settings, given)
-    run, _ = _train(model, rows, settings, units, None if earlier is None else earlier.run)
+    run, _ = _train(model, rows, settings, given, units, None if earlier is None else earlier.run)
     return Learned(replace(run, history=run.history[-STREAM_HISTORY:]), units)
 
 
@@ -91,16 +90,18 @@ def _convert(model: Model, rows: Rows, units: Units | None, is_new: bool) -> Row
     return rows._replace(inputs=inputs, targets=targets)
 
 
-def _steadied(model: Model, rows: Rows, settings: Settings, given: dict[str, Any]) -> Rows:
-    if "lr" in given or settings.optimizer != "sgd":
-        return rows
-    return rows._replace(sample_weight=steadied_weights(layers_of(model), rows, settings))
-
-
 def _train(
-    model: Model, rows: Rows, settings: Settings, units: Units | None, resume: Run | None
+    model: Model,
+    rows: Rows,
+    settings: Settings,
+    given: dict[str, Any],
+    units: Units | None,
+    resume: Run | None,
 ) -> Learned:
     x, targets, weight = rows.inputs, rows.targets, rows.sample_weight
+    has_default_lr = settings.optimizer == "sgd" and "lr" not in given
+    if has_default_lr:
+        weight = steadied_weights(layers_of(model), rows, settings)
     validation = None
     if settings.patience is not None:
         if len(targets) < 2:
@@ -111,10 +112,18 @@ def _train(
         kept.sort()
         x, targets, weight = x[kept], targets[kept], None if weight is None else weight[kept]
 
-    problem = check_problem(model, x, targets, settings, validation, weight)
-    run = train(problem, resume, progress=False)
-    if run.stop == "diverged":
-        raise DivergenceError(run)
+    def attempt(settings: Settings) -> Run:
+        problem = check_problem(model, x, targets, settings, validation, weight)
+        run = train(problem, resume, progress=False)
+        if run.stop == "diverged":
+            raise DivergenceError(run)
+        return run
+
+    run = (
+        defaults.without_diverging(model, settings, attempt)
+        if has_default_lr
+        else attempt(settings)
+    )
     if units is not None:
         set_params(model, units.own_params(layers_of(model), params_of(model)))
     return Learned(run, units)

@@ -126,12 +126,17 @@ def steadied_weights(layers: tuple[Layer, ...], rows: Rows, settings: Settings) 
         # A row that is far out makes every hidden output large too.
         hidden_share = sum(layer.outputs for layer in layers[:-1]) / (layers[0].inputs + 1)
         # An unbounded δ also comes back through output weights that grow as the network learns.
-        overshoot *= 40 + 3 * hidden_share if can_overshoot else (1 + hidden_share) / 2
-    is_far_out = (overshoot > 1) & (sizes > 2 * sizes.mean())
+        overshoot *= 15 + 3 * hidden_share if can_overshoot else (1 + hidden_share) / 2
+    is_far_out = (overshoot > 1) & (sizes > 3 * sizes.mean())
     if not is_far_out.any():
         return rows.sample_weight
     factor = 1 / np.where(is_far_out, overshoot, 1.0)
     return factor if rows.sample_weight is None else factor * rows.sample_weight
+
+
+def lower_lrs(lr: float) -> list[float]:
+    """What to try in turn if a network diverges under its default lr."""
+    return [_two_digits(lr / divisor) for divisor in (4, 16, 64)]
 
 
 def _can_overshoot(last: Layer, rule: Rule) -> bool:
