@@ -72,9 +72,9 @@ def test_a_trial_that_overflows_does_not_spoil_the_next(batch_size):
 
 
 def test_divergence_is_dated_although_epochs_are_trained_many_at_a_time():
-    grid = {"lr": 1, "weight_decay": [0, 0.1, 2.05, 2.5], "epochs": 40}
+    grid = {"lr": 1, "weight_decay": [0, 0.1, 2.05, 2.5], "seed": [0, 1], "epochs": 40}
     result = assert_trials_are_fits(*problem("sigmoid", 4), 1e-9, **grid)
-    assert len(set(result.table["epochs"])) == 3
+    assert len(set(result.table["epochs"])) >= 3
 
 
 @pytest.mark.parametrize(
@@ -99,6 +99,12 @@ def test_awkward_counts_of_trials_in_small_blocks(lrs, seeds, inputs, dtype, mon
     neuron, x, t = problem("sigmoid", 9, inputs, dtype=dtype)
     grid = {"lr": np.linspace(0.1, 1, lrs), "seed": range(seeds), "momentum": 0.5, "epochs": 3}
     assert_trials_are_fits(neuron, x, t, 1e-12 if dtype == torch.float64 else 1e-5, **grid)
+
+
+def test_averages_stay_apart_while_trials_stop_and_leave_uneven_groups():
+    grid = {"lr": np.geomspace(3, 0.3, 9), "seed": [0, 1, 2], "goal": 0.02, "epochs": 40}
+    result = assert_trials_are_fits(*problem("sigmoid", 8, 5), keep="average", **grid)
+    assert len(set(result.table["epochs"])) > 3
 
 
 def test_trials_of_a_wide_layer_in_batches():

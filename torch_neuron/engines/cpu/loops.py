@@ -18,7 +18,7 @@ from torch_neuron.engines.cpu.team import shares_of
 from torch_neuron.engines.cpu.trials import train_trials
 from torch_neuron.tensors import Array
 
-CLASSROOM_ROWS, FEW_TRIALS = 32, 100
+FEW_ROWS, FEW_TRIALS = 32, 100
 LARGE = 1 << 23  # Inputs of this many bytes do not stay in the cache, so they are prefetched.
 WORK_A_MEMBER = 200_000  # Parameters times rows, between two meetings of a team.
 LARGEST_TEAM = 8
@@ -83,7 +83,7 @@ def _loop(
 
 def _is_tiny(job: Job) -> bool:
     """A tiny job gains less from a loop of its own than it would lose by waiting for one."""
-    return job.data.rows <= CLASSROOM_ROWS and job.trials <= FEW_TRIALS and job.size <= 64
+    return job.data.rows <= FEW_ROWS and job.trials <= FEW_TRIALS
 
 
 def _features(job: Job) -> dict[str, bool]:
@@ -134,10 +134,11 @@ def _team_size(job: Job) -> int:
 
 def _online(job: Job) -> Loop:
     width, first = _lanes(job, 1), job.layers[0]
+    # Each way of laying out the first layer takes about this many vector operations for a row.
     by_unit = first.outputs * (round_up(first.inputs, width) // width + 2)
     by_input = first.inputs * round_up(first.outputs, width) // width
-    # Without momentum or decay, a rule that is driven by mistakes updates few of its units.
-    transposed = by_input < 1.5 * by_unit and (len(job.layers) > 1 or by_input < by_unit / 2)
+    # Below other layers, going by input also shortens the wait for each row's z.
+    transposed = by_input < by_unit * (1.5 if len(job.layers) > 1 else 0.5)
     wanted = Arrangement(width, transposed=transposed, input_room=first.inputs + width)
     formulas = Formulas.of_tables(job)
     return _loop(train_online, job, job.data, wanted, formulas, WIDTH=width, **_features(job))
@@ -167,8 +168,8 @@ def _single(job: Job) -> Loop:
 
 def _trials(job: Job, alike: int) -> Loop:
     """`alike` is the number of trials that share an order of rows."""
-    # A small model waits on its activation, so it takes more trials at a time.
-    widest = _lanes(job, 4 if job.size <= 33 else 2)
+    # A small neuron waits on its activation, so it takes more trials at a time.
+    widest = _lanes(job, 4 if len(job.layers) == 1 and job.size <= 33 else 2)
     shared = alike >= _lanes(job, 1) or (alike >= 4 and job.size <= job.layers[0].inputs + 1)
     together = alike if shared else job.trials
     width = min(widest, max(_lanes(job, 1), 1 << (together - 1).bit_length()))

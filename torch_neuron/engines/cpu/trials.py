@@ -37,9 +37,12 @@ def train_trials(x: Any, task: Any, result: Any, memory: Any, totals: Any) -> No
     last, plane = layers[len(layers) - 1], layers[0].plane
     start = 0
     while start < trials:
-        count = min(WIDTH, trials - start)
-        while SHARED_ROWS and task.order[start + count - 1] != task.order[start]:
-            count -= 1
+        count = 1
+        while count < min(WIDTH, trials - start):
+            if SHARED_ROWS and task.order[start + count] != task.order[start]:
+                break
+            count += 1
+        totals[:] = 0  # The spare lanes of the last vector have left theirs.
         peak = 0.0
         for lane in range(WIDTH):
             peak = max(peak, load_trial(memory, task, start + min(lane, count - 1), lane))
