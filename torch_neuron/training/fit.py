@@ -14,7 +14,7 @@ from torch_neuron.layers import learnable
 from torch_neuron.network import Model, neurons_of, params_of, set_params
 from torch_neuron.settings import Settings
 from torch_neuron.tensors import Array
-from torch_neuron.training import history
+from torch_neuron.training import history, snapshots
 from torch_neuron.training.divergence import starting_scale
 from torch_neuron.training.history import Scores
 from torch_neuron.training.lbfgs import Lbfgs
@@ -111,6 +111,10 @@ def train(
     callbacks = [] if callback is None else [callback]
     parts: list[Array] = []
     stop = np.array([RUNNING])
+    taken = None
+    if snapshots.are_wanted(training.job.layers):
+        earlier = resume.snapshots if resume is not None else None
+        taken = earlier or {first: state.params[0]}
     with ExitStack() as stack:
         board = None
         if log_dir is not None:
@@ -128,17 +132,21 @@ def train(
             if resume is not None:
                 rows = history.joined(resume.history, rows)
             run = make_run(problem, training, state, stop, rows, scores, validation)
+            if taken is not None:
+                run = replace(run, snapshots=taken)
             if board is None:
                 return run
             board.finish(run)
             return replace(run, log_dir=board.folder)
 
         def record(segment: Segment) -> None:
-            nonlocal state, stop
+            nonlocal state, stop, taken
             done = int(segment.state.epoch[0] - state.epoch[0])
             parts.append(_history_of(training, segment, done))
             # The state comes after its history, so that Ctrl-C finds history for all of it.
             state, stop = segment.state, segment.stop
+            if taken is not None and done:
+                taken = snapshots.extended(taken, int(state.epoch[0]), segment.params[:done, 0])
             for each in callbacks if done else ():
                 each(parts[-1], segment.params[:done, 0])
             show(int(state.epoch[0]) - first)

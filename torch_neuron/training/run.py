@@ -10,6 +10,7 @@ from torch_neuron.neuron import Neuron
 from torch_neuron.settings import Settings
 from torch_neuron.tensors import Array, dtype_name
 from torch_neuron.training.history import Scores, as_records
+from torch_neuron.training.snapshots import Snapshots
 from torch_neuron.training.state import State
 from torch_neuron.training.summary import Summary
 
@@ -42,6 +43,7 @@ class Run:
     scale: Array  # (1,): what divergence is measured against.
     planned: int  # The epoch at which the run was to end, and its schedule with it.
     log_dir: Path | None = None
+    snapshots: Snapshots | None = None  # For pictures. A model file does not hold them.
 
     @property
     def epochs(self) -> int:
