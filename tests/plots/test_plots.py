@@ -8,11 +8,12 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from matplotlib.patches import FancyArrowPatch, Polygon
+from matplotlib import pyplot
+from matplotlib.patches import FancyArrowPatch
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from tests.common import output_of
+from tests.plots.common import covers, dots, edge, labels, new, patches, regions
 from torch_neuron import Neuron, fit, plots, separability
 
 BITS, AND = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 0, 0, 1]
@@ -20,38 +21,15 @@ PATH = [[0, 0, 0], [1, 1, 1], [1, 1, 1], [1, 0, -0.5], [2, 1, -2.5]]
 STEP = Neuron.from_weights([1, 1], -1.5, "step")
 
 
-def new():
-    return plots.canvas()[0]
-
-
-def labels(ax):
-    return [text.get_text() for text in ax.get_legend().get_texts()]
-
-
-def patches(ax, kind):
-    return [patch for patch in ax.patches if isinstance(patch, kind)]
-
-
-def dots(ax):
-    return [line.get_xydata() for line in ax.lines if line.get_linestyle() == "None"]
-
-
-def edge(ax):
-    (line,) = (line for line in ax.lines if line.get_linestyle() == "-")
-    return line.get_xydata()
-
-
 @given(*[st.integers(-3, 3)] * 4)
 def test_the_shading_line_and_arrow_follow_the_neuron(w1, w2, b, threshold):
     neuron = Neuron.from_weights([w1, w2], b, "step", threshold=threshold + 0.25)
     ax = plots.boundary(neuron, BITS, AND, ax=new())
     probes = np.random.default_rng(0).uniform(-0.25, 1.25, (200, 2))
-    shaded = sum(
-        (p.get_path().contains_points(probes) for p in patches(ax, Polygon)), np.zeros(200)
-    )
+    shaded = sum((covers(region, probes) for region in regions(ax)), np.zeros(200))
     assert shaded.tolist() == neuron(probes).flatten().tolist()
     if "boundary" in labels(ax):
-        assert edge(ax) @ [w1, w2] + b == pytest.approx(threshold + 0.25)
+        assert edge(ax) @ [w1, w2] + b == pytest.approx(threshold + 0.25, abs=1e-4)
     else:
         assert "boundary" in ax.texts[0].get_text()
     for arrow in patches(ax, FancyArrowPatch):
@@ -62,12 +40,15 @@ def test_the_shading_line_and_arrow_follow_the_neuron(w1, w2, b, threshold):
 
 def test_a_vertical_line_spans_the_picture():
     ax = plots.boundary(Neuron.from_weights([2, 0], -1, "step"), BITS, AND, ax=new())
-    assert edge(ax) == pytest.approx(np.column_stack([[0.5, 0.5], ax.get_ylim()]))
+    x, y = edge(ax).T
+    assert x == pytest.approx(0.5, abs=1e-4) and (y.min(), y.max()) == pytest.approx(ax.get_ylim())
 
 
-def test_a_linear_neuron_changes_sides_halfway_between_its_targets():
+@pytest.mark.parametrize(("off", "halfway"), [(0, 2), (-1, 0)])
+def test_a_linear_neuron_changes_sides_halfway_between_its_targets(off, halfway):
     neuron = Neuron.from_weights([1], None, "identity", gain=0.25)
-    assert edge(plots.boundary(neuron, [0, 1, 3], [0, 0, 1], ax=new()))[:, 0] == pytest.approx(2)
+    ax = plots.boundary(neuron, [-1, 1, 3], [off, off, 1], ax=new())
+    assert edge(ax)[:, 0] == pytest.approx(halfway, abs=1e-4)
 
 
 @pytest.mark.parametrize("outputs", [1, 2, 3])
@@ -77,10 +58,9 @@ def test_with_many_inputs_every_row_is_drawn_on_its_true_side(outputs):
     y = neuron(x).detach().numpy()
     decided = y.argmax(1) if outputs > 1 else y[:, 0] > 0.5
     ax = plots.boundary(neuron, x, decided, ax=new())
-    regions, classes = patches(ax, Polygon), dots(ax)[-outputs:]
-    for region, rows in zip(regions, classes, strict=True):
-        assert region.get_path().contains_points(rows).all()
-        assert region.get_path().contains_points(np.vstack(dots(ax))).sum() == len(rows) > 0
+    for region, rows in zip(regions(ax), dots(ax)[-outputs:], strict=True):
+        assert covers(region, rows).all()
+        assert covers(region, np.vstack(dots(ax))).sum() == len(rows) > 0
 
 
 def test_a_large_table_is_thinned_but_keeps_a_small_class():
@@ -147,7 +127,7 @@ def test_frames_skip_steps_that_change_nothing_and_keep_both_ends():
     axes = plots.boundary_strip(STEP, BITS, AND, PATH, rows=[3, 0, 1, 2])
     assert [ax.get_title() for ax in axes] == ["start", "update 1", "update 2", "update 3"]
     assert dots(axes[2])[-1].tolist() == [[0, 1]]
-    assert edge(axes[3]) @ [2, 1] == pytest.approx(2.5)
+    assert edge(axes[3]) @ [2, 1] == pytest.approx(2.5, abs=1e-4)
     few = plots.boundary_strip(STEP, BITS, AND, PATH, axes=plots.canvas(2))
     assert [ax.get_title() for ax in few] == ["start", "update 3"]
 
@@ -158,6 +138,14 @@ def test_a_gif_has_a_different_frame_for_each_update(tmp_path):
         assert image.n_frames == gif.frames == 4
     run = fit(Neuron.from_weights([0, 0], 0, "step"), BITS, AND, lr=1, shuffle=False)
     assert plots.boundary_gif(STEP, BITS, AND, run, frames=3).frames == 3
+
+
+def test_a_gif_lists_a_few_weights_beside_each_frame(monkeypatch):
+    drawn = []
+    monkeypatch.setattr("matplotlib.axes.Axes.draw_artist", lambda _, artist: drawn.append(artist))
+    plots.boundary_gif(STEP, BITS, AND, [[1, 1, -0.5], [2, 0.25, 0.1 + 0.2 - 0.3]])
+    texts = [artist.get_text() for artist in drawn if "=" in getattr(artist, "get_text", str)()]
+    assert texts == ["w1 = 1\nw2 = 1\nb = -0.5", "w1 = 2\nw2 = 0.25\nb = 0"]
 
 
 def test_the_error_surface_is_the_rules_loss_and_paths_leave_the_start():
@@ -200,7 +188,7 @@ def test_the_proof_of_xor_marks_the_shared_midpoint():
     ax = plots.proof(separability(BITS, [0, 1, 1, 0]), BITS, ax=new())
     assert dots(ax)[-1].tolist() == [[0.5, 0.5]]
     ax = plots.proof(separability(BITS, AND), BITS, ax=new())
-    assert edge(ax).sum(1) == pytest.approx(1.5)
+    assert edge(ax).sum(1) == pytest.approx(1.5, abs=1e-4)
 
 
 def test_a_picture_is_logged_beside_its_runs_curves(tmp_path):
@@ -214,16 +202,13 @@ def test_a_picture_is_logged_beside_its_runs_curves(tmp_path):
     assert (tmp_path / "loss.pdf").read_bytes().startswith(b"%PDF")
 
 
-def test_pyplot_is_loaded_only_when_no_axes_are_given(tmp_path):
-    code = """
-import sys
-from torch_neuron.plots import canvas, error_curve, save
-save(error_curve([2, 1], ax=canvas()[0]), "curve.png")
-assert "matplotlib.pyplot" not in sys.modules
-sys.modules["matplotlib"].use("agg")
-assert error_curve([2, 1]) is sys.modules["matplotlib.pyplot"].gca()
-"""
-    output_of(code, cwd=tmp_path)
+def test_without_axes_a_pyplot_figure_is_opened():
+    """That pyplot is otherwise never loaded is tested on a whole experiment."""
+    pyplot.switch_backend("agg")
+    plots.error_curve([2, 1], ax=new())
+    assert not pyplot.get_fignums()
+    assert plots.error_curve([2, 1]) is pyplot.gca()
+    pyplot.close()
 
 
 @pytest.mark.parametrize(

@@ -5,10 +5,13 @@ pyplot figure. `canvas` makes axes that pyplot knows nothing of, and `save` writ
 file or to TensorBoard.
 """
 
-from torch_neuron.plots.boundaries import boundary, boundary_gif, boundary_strip, proof
-from torch_neuron.plots.curves import error_curve, error_surface, heat_map
+from torch_neuron.plots.boundaries import boundary, proof
+from torch_neuron.plots.curves import error_curve
 from torch_neuron.plots.files import Gif, check_file, save
+from torch_neuron.plots.heat import heat_map
+from torch_neuron.plots.motion import boundary_gif, boundary_strip
 from torch_neuron.plots.style import canvas
+from torch_neuron.plots.surface import error_surface
 
 __all__ = [
     "Gif",

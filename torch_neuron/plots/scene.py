@@ -1,167 +1,167 @@
-"""The geometry behind a boundary's picture: which plane to show, and how the neuron divides it."""
+"""What a picture of a boundary shows: the rows as points in a plane, and the model there."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from math import ceil, isfinite
 from typing import Any, Self
 
 import numpy as np
+import torch
 
-from torch_neuron.layers import matrices
-from torch_neuron.network import layers_of, params_of
+from torch_neuron import prediction
+from torch_neuron.engines.contract import Data
+from torch_neuron.network import Model, neurons_of, params_of, set_params
 from torch_neuron.neuron import Neuron
-from torch_neuron.tensors import Array, as_array, finite_tensor
+from torch_neuron.plots.plane import choose_plane
+from torch_neuron.tensors import Array, as_array, is_sparse
 from torch_neuron.training.data import prepare
-from torch_neuron.training.history import weight_columns
 from torch_neuron.training.problem import check_model
-from torch_neuron.training.run import Run
 
-MOST_POINTS = 5000  # more would only hide each other
-
-
-def weights_of(neuron: Neuron) -> Array:
-    """The weights of a single layer as (out, in + 1), with the bias last."""
-    check_model(neuron)
-    if not isinstance(neuron, Neuron):
-        raise ValueError("this picture shows a single Neuron, not a stack of them")
-    return matrices(layers_of(neuron), params_of(neuron))[0]
-
-
-def weight_path(neuron: Neuron, path: Any) -> Array:
-    """A run's weights, or a sequence of (w1, …, wn, b), as (steps, out, in + 1)."""
-    no_epochs = np.zeros((0, weights_of(neuron).size))
-    outputs, inputs, bias = neuron.out_features, neuron.in_features, neuron.bias is not None
-    if isinstance(path, Run):
-        names = list(weight_columns(layers_of(neuron), no_epochs))
-        if not names or not set(names) <= set(path.history.dtype.names or ()):
-            raise ValueError("this run's history does not hold the weights of this neuron")
-        path = np.stack([path.history[name] for name in names], 1)
-    steps = finite_tensor("path", path).numpy()
-    size = outputs * (inputs + bias)
-    if steps.ndim < 2 or not len(steps) or steps[0].size not in (size, outputs * (inputs + 1)):
-        raise ValueError(
-            f"path has shape {steps.shape}, but needs one or more steps of {size} number(s): "
-            f"the weights{', then the bias' * bias}"
-        )
-    steps = steps.reshape(len(steps), outputs, -1)
-    return np.pad(steps, ((0, 0), (0, 0), (0, inputs + 1 - steps.shape[2])))
-
-
-def clip(polygon: Array, line: Array) -> Array:
-    """The part of a convex polygon where line·(x, y, 1) ≥ 0."""
-    side = polygon @ line[:2] + line[2]
-    corners = []
-    for p, q, a, b in zip(polygon, np.roll(polygon, -1, 0), side, np.roll(side, -1), strict=True):
-        if a >= 0:
-            corners.append(p)
-        if min(a, b) < 0 < max(a, b):
-            corners.append(p + (q - p) * (a / (a - b)))
-    return np.reshape(corners, (-1, 2))
-
-
-def _named(what: str, names: Sequence[object] | None, defaults: list[str]) -> list[str]:
-    if names is not None and len(names) != len(defaults):
-        raise ValueError(f"{what} has {len(names)} name(s), but {len(defaults)} are needed")
-    return defaults if names is None else [str(name) for name in names]
-
-
-def _leading(matrix: Array) -> Array:
-    """The directions in which the rows of `matrix` spread most, as rows, widest first."""
-    return np.asarray(np.linalg.svd(matrix, full_matrices=False)[2])
-
-
-def _plane(x: Array, weights: Array, level: float) -> tuple[Array, Array, list[str]]:
-    """An origin and two directions for more than two inputs, and what to call them.
-
-    With up to three outputs the plane holds all that the decision depends on, so each row is
-    drawn on its true side.
-    """
-    w, centre = weights[:, :-1], x.mean(0)
-    if len(w) > 2:
-        note = " (a slice)" if len(w) > 3 else ""
-        names = [f"{rank} direction of the weights{note}" for rank in ("first", "second")]
-        return centre, _leading(w - w.mean(0))[:2], names
-    line = weights[0] - np.append(0 * w[0], level) if len(w) == 1 else weights[1] - weights[0]
-    if not (length := np.linalg.norm(line[:-1])):
-        return (
-            centre,
-            _leading(np.vstack([x - centre, 0 * x[:1]]))[:2],
-            ["widest spread", "next widest spread"],
-        )
-    normal = line[:-1] / length
-    rest = (x - centre) - np.outer((x - centre) @ normal, normal)
-    basis = np.stack([normal, np.linalg.qr(np.stack([normal, _leading(rest)[0]], 1))[0][:, 1]])
-    origin = centre - normal * (centre @ line[:-1] + line[-1]) / length
-    return origin, basis, ["distance from the boundary", "widest spread along the boundary"]
+Names = Sequence[object] | None
+MOST_POINTS = 5000  # More would only hide each other.
+FEWEST_OF_A_CLASS = 100  # A class is never thinned below this.
 
 
 @dataclass(frozen=True)
 class Scene:
-    """Rows and weights as a plane shows them."""
-
+    model: Model  # A copy of the user's, with one or two inputs.
+    boundary_z: float  # The z at which a single output changes from one class to the other.
     points: Array  # (rows, 2)
-    shown: Array  # the rows that are drawn
-    classes: Array  # (rows,) indices into class_names
-    lines: Array  # (steps, out, 3): each output is on where line·(x, y, 1) > 0
+    classes: Array  # Each row's target, as an index into `class_names`.
+    shown: Array  # The numbers of the rows that are drawn.
     axis_names: list[str]
     class_names: list[str]
 
-    @classmethod
-    def of(
-        cls,
-        neuron: Neuron,
-        inputs: Any,
-        targets: Any,
-        path: Array | None,
-        feature_names: Sequence[object] | None,
-        class_names: Sequence[object] | None,
-    ) -> Self:
-        own_weights = weights_of(neuron)
-        if feature_names is None:
-            feature_names = getattr(inputs, "columns", None)
-        data = prepare(neuron, inputs, targets)
-        if data.targets is None or data.cutoff is None:
-            raise ValueError("a boundary needs targets that are classes; a regression has none")
-        if neuron.out_features == 1:
-            classes = (data.targets[:, 0] > data.cutoff).astype(int)
-            values = np.unique(data.targets)
-            exact = np.isin(values, (2 * data.cutoff - 1, 1)).all()
-            defaults = [f"target {2 * data.cutoff - 1:g}", "target 1"]
-            if not exact:
-                defaults = [f"target {sign} {data.cutoff:g}" for sign in "≤>"]
-        else:
-            classes = data.targets[:, 0].astype(int) if data.classes else data.targets.argmax(1)
-            defaults = [f"class {i}" for i in range(neuron.out_features)]
-        names = _named(
-            "feature_names", feature_names, [f"x{j + 1}" for j in range(neuron.in_features)]
+    @property
+    def layers(self) -> list[Neuron]:
+        return neurons_of(self.model)
+
+    @property
+    def has_one_input(self) -> bool:
+        return self.layers[0].in_features == 1
+
+    @property
+    def line(self) -> tuple[Array, float] | None:
+        """The w and c of a single neuron, which is on where w·point + c > 0. Others have none."""
+        neuron, *others = self.layers
+        if others or neuron.out_features > 1:
+            return None
+        *weights, bias = params_of(neuron).tolist()
+        w = np.array([*weights, 0.0] if self.has_one_input else weights)
+        return w, bias - neuron.threshold - self.boundary_z
+
+    def with_params(self, params: Array) -> Self:
+        """The same rows under other weights."""
+        model = deepcopy(self.model)
+        set_params(model, params)
+        return replace(self, model=model)
+
+    def predict(self, points: Array) -> Array:
+        """The class that the model gives each of these points of the plane."""
+        last = self.layers[-1]
+        # `prediction` reads a linear output as 0 or 1, but its targets here may be −1 and 1.
+        shift = prediction.boundary(last.formulas) / last.gain - self.boundary_z
+        inputs = self._as_inputs(points)
+        classes = np.empty(len(points), np.int64)
+        for block in prediction.blocks(self.model, inputs):
+            z = prediction.z_of(self.model, inputs[block])
+            classes[block] = prediction.classes(last, z + shift if shift else z).numpy()
+        return classes
+
+    @torch.no_grad()
+    def hidden_z(self, points: Array) -> list[Array]:
+        """The z of each hidden layer at these points, as (points, units)."""
+        x = torch.from_numpy(self._as_inputs(points))
+        each_layer = []
+        for layer in self.layers[:-1]:
+            each_layer.append(layer.z(x).numpy())
+            x = layer(x)
+        return each_layer
+
+    def _as_inputs(self, points: Array) -> Array:
+        return points[:, :1] if self.has_one_input else points
+
+
+def make_scene(
+    model: Model, inputs: Any, targets: Any, feature_names: Names, class_names: Names
+) -> Scene:
+    check_model(model)
+    model = prediction.for_predicting(model)
+    layers = neurons_of(model)
+    first, last = layers[0], layers[-1]
+    if first.in_features > 2 and len(layers) > 1:
+        raise ValueError(
+            f"this network has {first.in_features} inputs, and no plane can show how its hidden "
+            "layers divide them; a picture of a network's regions needs 1 or 2 inputs"
         )
 
-        # A bounded activation changes sides at z = 0, and a linear one halfway between the targets.
-        linear = np.isinf(neuron.formulas.high)
-        level = neuron.threshold + (data.cutoff / neuron.gain if linear else 0)
-        weights = own_weights[None].astype(float) if path is None else path
-        shown = _thinned(classes)
-        raw: Any = data.inputs
-        x = (raw.toarray() if data.sparse else as_array("inputs", raw)).astype(float, copy=False)
-        if neuron.in_features == 1:  # the class is the height, so that no row hides another class
-            origin, basis, names = np.zeros(1), np.array([[1.0], [0.0]]), [names[0], "class"]
-        elif neuron.in_features == 2:
-            origin, basis = np.zeros(2), np.eye(2)
-        elif path is not None:
-            raise ValueError(f"a moving boundary needs 1 or 2 inputs, not {neuron.in_features}")
-        else:
-            origin, basis, names = _plane(x[shown], weights[0], level)
-        points = x @ basis.T - origin @ basis.T
-        if neuron.in_features == 1:
-            points[:, 1] = classes
-        w, b = weights[..., :-1], weights[..., -1]
-        lines = np.concatenate([w @ basis.T, (w @ origin + b - level)[..., None]], -1)
-        return cls(
-            points, shown, classes, lines, names, _named("class_names", class_names, defaults)
-        )
+    data = prepare(model, inputs, targets)
+    classes, default_names = _classes_of_rows(last, data)
+    class_names = _checked_names("class_names", class_names, default_names)
+    if feature_names is None:
+        feature_names = getattr(inputs, "columns", None)
+    default_names = [f"x{j + 1}" for j in range(first.in_features)]
+    axis_names = _checked_names("feature_names", feature_names, default_names)
+
+    # A bounded activation changes sides at z = 0, and a linear one halfway between the targets.
+    boundary_z = 0.0 if isfinite(last.formulas.high) else _cutoff(last, data) / last.gain
+    shown = _thinned(classes)
+    x: Any = data.inputs
+    if first.in_features == 1:
+        # The class is the height, so that no row hides one of another class.
+        points = np.column_stack([_dense(x), classes])
+        axis_names.append("class")
+    elif first.in_features == 2:
+        points = _dense(x)
+    else:
+        plane = choose_plane(first, _dense(x[shown]), boundary_z)
+        model, points, axis_names = plane.restrict(first), plane.project(x), plane.axis_names
+    return Scene(model, boundary_z, points, classes, shown, axis_names, class_names)
+
+
+def _cutoff(last: Neuron, data: Data) -> float:
+    """The target that lies halfway between off and on."""
+    if data.cutoff is not None:
+        return data.cutoff
+    if data.targets is not None and isfinite(last.formulas.high):
+        return (last.formulas.off + 1) / 2  # Textbooks often give a sigmoid 0.1 and 0.9.
+    raise ValueError("a boundary needs targets that are classes; a regression has none")
+
+
+def _classes_of_rows(last: Neuron, data: Data) -> tuple[Array, list[str]]:
+    """The index of each row's class, and a name for each class."""
+    cutoff = _cutoff(last, data)
+    targets = np.asarray(data.targets)
+    if last.out_features > 1:
+        classes = targets[:, 0].astype(int) if data.classes else targets.argmax(1)
+        return classes, [f"class {index}" for index in range(last.out_features)]
+
+    classes = (targets[:, 0] > cutoff).astype(int)
+    if data.cutoff is None:
+        return classes, [f"target ≤ {cutoff:g}", f"target > {cutoff:g}"]
+    off = 2 * cutoff - 1
+    return classes, [f"target {off:g}", "target 1"]
+
+
+def _checked_names(what: str, names: Names, defaults: list[str]) -> list[str]:
+    if names is None:
+        return defaults
+    if len(names) != len(defaults):
+        raise ValueError(f"{what} has {len(names)} name(s), but {len(defaults)} are needed")
+    return [str(name) for name in names]
+
+
+def _dense(x: Any) -> Array:
+    return as_array("inputs", x.toarray() if is_sparse(x) else x).astype(float, copy=False)
 
 
 def _thinned(classes: Array) -> Array:
-    """All rows, or of too many an even sample in which no small class is lost."""
-    stride = -(-len(classes) // MOST_POINTS)
-    members = (np.flatnonzero(classes == label) for label in np.unique(classes))
-    return np.concatenate([rows[:: max(1, min(stride, len(rows) // 100))] for rows in members])
+    """The numbers of all rows or, of too many, an even sample in which no small class is lost."""
+    stride = ceil(len(classes) / MOST_POINTS)
+    kept = []
+    for label in np.unique(classes):
+        rows = np.flatnonzero(classes == label)
+        longest_stride = max(1, len(rows) // FEWEST_OF_A_CLASS)
+        kept.append(rows[:: min(stride, longest_stride)])
+    return np.concatenate(kept)

@@ -1,17 +1,19 @@
 """What all pictures share: sizes fit for a slide, and shapes that differ as well as colours."""
 
 import unicodedata
-from collections.abc import Sequence
 from typing import Any
 
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+Entries = list[tuple[Artist, object]]  # Those of a legend, each a sample and its label.
+
 COLOURS = ("#005a9c", "#e69f00", "#009e73", "#7a2048", "#56b4e9", "#d55e00", "#555555")
 MARKERS = "os^Dv<>Ph"
 DASHES: tuple[Any, ...] = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)))
-WIDTH, HEIGHT = 6.6, 4.8  # of one panel, in inches
+WIDTH, HEIGHT = 6.6, 4.8  # Of one panel, in inches.
+MOST_MARKERS = 30  # A line with more points has a marker on only some of them.
 # Users' names are shown as they are, never read as mathtext or TeX.
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 UNDRAWABLE = ("Cc", "Cs", "Cn")  # Unicode's control characters, half characters and unused codes
@@ -65,7 +67,7 @@ def name_axes(ax: Axes, x: object, y: object, title: str | None) -> None:
         ax.set_title(literal(title), fontsize=14, **LITERAL)
 
 
-def legend(owner: Any, entries: Sequence[tuple[Artist, object]], **options: Any) -> None:
+def legend(owner: Any, entries: Entries, **options: Any) -> None:
     """A legend on axes or a figure. Labels are set afterwards, or one like "_id" would vanish."""
     handles = [handle for handle, _ in entries]
     box = owner.legend(handles, [" "] * len(entries), **({"fontsize": 11} | options))

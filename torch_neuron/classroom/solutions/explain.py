@@ -17,7 +17,7 @@ from torch_neuron.classroom.solutions.handout import Handout, error_measure
 from torch_neuron.classroom.solutions.solve import Extent, solve
 from torch_neuron.classroom.solutions.working import Working
 from torch_neuron.layers import matrices
-from torch_neuron.network import Model, neurons_of
+from torch_neuron.network import Model
 from torch_neuron.tables.text import inert
 
 if TYPE_CHECKING:
@@ -166,12 +166,10 @@ class Solution:
         return plots.error_curve(ending.run, column, goal=settings.goal, ax=ax, **labels)
 
     def gif(self) -> "Gif":
-        """The boundary of a neuron with two inputs, moving through the first of `steps`."""
+        """The boundary of a model with two inputs, moving through the first of `steps`."""
         from torch_neuron import plots
 
-        data, (neuron, *others) = self.exercise.job.data, neurons_of(self.exercise.problem.model)
-        if others:
-            raise ValueError("a GIF shows a single layer; the HTML page has a network's boundary")
+        data, model = self.exercise.job.data, self.exercise.problem.model
         opening = [step for number, step in enumerate(self.steps, 1) if step.step == number]
         opening = [step for step in opening if step.after is not None]
         targets = data.targets
@@ -179,7 +177,7 @@ class Solution:
             targets = targets[:, 0]
         path = np.array([as_typed(self.exercise.start), *(step["after"] for step in opening)])
         rows = [step.row - 1 for step in opening] if self.exercise.job.batch_size == 1 else None
-        return plots.boundary_gif(neuron, data.inputs, targets, path, rows=rows)
+        return plots.boundary_gif(model, data.inputs, targets, path, rows=rows, hidden_lines=True)
 
     def __repr__(self) -> str:
         return self.text().rstrip()
