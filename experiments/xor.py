@@ -1,33 +1,20 @@
 """XOR: the cycle, the proof that no neuron can learn it, and two ways out."""
 
+import numpy as np
 import torch
-from torch import nn
-from torch.utils.tensorboard import SummaryWriter
 
-from torch_neuron import Neuron, explain, fit, plots, separability
+from torch_neuron import Network, Neuron, explain, fit, plots, separability, sweep
 from torch_neuron.cli.lab import Lab, run
 
-INPUTS, TARGETS = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
+INPUTS = [[0, 0], [0, 1], [1, 0], [1, 1]]
+TARGETS = [0, 1, 1, 0]
+HIDDEN_UNITS = [1, 2, 3, 4, 8]
+MOMENTA = [0, 0.5, 0.9, 0.99]
+# XOR counts as learned once every output is within 0.1 of its target.
+BACKPROPAGATION = {"lr": 0.5, "goal": 0.1, "goal_on": "error"}
 
 
-def two_layers(lab: Lab) -> tuple[list[float], list[float]]:
-    """The outputs of two layers after an ordinary PyTorch loop, and the loss at each step."""
-    options = {"device": lab.device, "dtype": torch.float64}
-    network = nn.Sequential(Neuron(2, 4, "tanh", seed=0, **options), Neuron(4, seed=1, **options))
-    x, t = torch.tensor(INPUTS, **options), torch.tensor(TARGETS, **options)[:, None]
-    optimizer, losses = torch.optim.SGD(network.parameters(), lr=1, momentum=0.9), []
-    with SummaryWriter(lab.folder / "two-layers") as board:
-        for epoch in range(1, 301):
-            optimizer.zero_grad()
-            loss = (0.5 * (t - network(x)) ** 2).mean()
-            loss.backward()
-            optimizer.step()
-            losses.append(loss.item())
-            board.add_scalar("train/loss", losses[-1], epoch)
-    return network(x).flatten().tolist(), losses
-
-
-def main(lab: Lab) -> None:
+def one_neuron(lab: Lab) -> None:
     neuron = Neuron.from_weights([0, 0], 0, "step", device=lab.device)
     cycle = fit(neuron, INPUTS, TARGETS, lr=1, shuffle=False, **lab.settings("one-neuron"))
     print(f"1. One neuron\n{cycle.verdict}")
@@ -45,17 +32,57 @@ def main(lab: Lab) -> None:
     print(f"  w = {neuron.weight[0].tolist()}, b = {neuron.bias.item():z}")
     print(f"  outputs {neuron(wider).flatten().tolist()}")
 
-    outputs, losses = two_layers(lab)
-    print(f"\n4. Two layers in nn.Sequential\n  outputs {[round(y, 2) for y in outputs]}")
+    left, right = plots.canvas(2, size=(5.6, 4))
+    plots.proof(found, INPUTS, ax=left)
+    plots.error_curve({"x1 and x2": cycle, "with x1·x2": product}, "mistakes", ax=right)
+    lab.save(left, "one-neuron.png")
 
-    lab.save(plots.proof(found, INPUTS, ax=plots.canvas()[0]), "proof.png")
-    left, right = plots.canvas(2, size=(5.2, 4))
-    plots.error_curve(
-        {"x1, x2": cycle, "with x1·x2": product}, "mistakes", title="One neuron", ax=left
+
+def one_network(lab: Lab) -> None:
+    # Not every start learns it. That of seed 0 gets stuck with two outputs near 0.5.
+    network = Network(2, 2, 1, seed=8, device=lab.device, dtype=torch.float64)
+    settings = BACKPROPAGATION | lab.settings("network")
+    result = fit(network, INPUTS, TARGETS, momentum=0.9, epochs=1000, **settings)
+    outputs = [round(y, 3) for y in network(INPUTS).flatten().tolist()]
+    print(f"\n4. Two hidden units, by backpropagation\n{result.verdict}\n  outputs {outputs}")
+
+    strip = plots.boundary_strip(network, INPUTS, TARGETS, result, hidden_lines=True)
+    lab.save(strip[0], "network.png")
+    gif = plots.boundary_gif(
+        network, INPUTS, TARGETS, result, hidden_lines=True, frames=20, seconds=0.3
     )
-    plots.error_curve(losses, xlabel="epoch", ylabel="loss", title="Two layers", ax=right)
-    lab.save(left, "ways-out.png")
+    lab.save(gif, "learning.gif")
+
+
+def many_starts(lab: Lab, starts: int, epochs: int) -> None:
+    print(f"\n5. The share of {starts:,} random starts that learn it within {epochs:,} epochs")
+    print(f"{'hidden':>6} | momentum")
+    print(f"{'units':>6} |" + "".join(f"{momentum:>8}" for momentum in MOMENTA))
+    grid = {"momentum": MOMENTA, "seed": range(starts), "fresh_weights": True}
+    table = []
+    for units in HIDDEN_UNITS:
+        network = Network(2, units, 1, device=lab.device, dtype=torch.float64)
+        result = sweep(
+            network, INPUTS, TARGETS, epochs=epochs, method=lab.method, **grid, **BACKPROPAGATION
+        )
+        has_learned = result.table["stop"] == "converged"
+        shares = has_learned.reshape(len(MOMENTA), starts).mean(1)
+        print(f"{units:>6} |" + "".join(f"{share:>8.1%}" for share in shares))
+        table.append(100 * shares)
+
+    labels = [f"momentum {momentum}" for momentum in MOMENTA]
+    curves = dict(zip(labels, np.transpose(table), strict=True))
+    (ax,) = plots.canvas()
+    names = {"xlabel": "hidden units", "ylabel": "starts that learn XOR (%)"}
+    plots.error_curve(curves, x=HIDDEN_UNITS, ax=ax, **names)
+    lab.save(ax, "starts.png")
+
+
+def main(lab: Lab, starts: int, epochs: int) -> None:
+    one_neuron(lab)
+    one_network(lab)
+    many_starts(lab, starts, epochs)
 
 
 if __name__ == "__main__":
-    run(main, __doc__)
+    run(main, __doc__, starts=1000, epochs=1000)

@@ -3,15 +3,20 @@
 import math
 import re
 import runpy
-import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-ROOT = Path(__file__).parents[1]
+from tests.common import GATE, ROOT, XOR, python
+from torch_neuron import Network, fit
+from torch_neuron.cli.lab import Lab
+from torch_neuron.engines import reference
+from torch_neuron.network import layers_of, params_of
+from torch_neuron.rules import RULES
+
 both_methods = pytest.mark.parametrize("method", ["manual", "autograd"])
 LECTURE = {  # iteration: net, output, δ, w1 and w2 after
     1: (0.3, 0.574442517, 0.104031064, 0.446813979, -0.053186021),
@@ -24,15 +29,24 @@ LECTURE = {  # iteration: net, output, δ, w1 and w2 after
 @pytest.fixture
 def script(tmp_path, monkeypatch, capsys, device):
     """Runs an experiment and returns what it printed, once its logs and pictures are seen."""
+    monkeypatch.setattr("torch_neuron.plots.files.DPI", 30)
 
     def run(name, *args):
         logs = tmp_path / "logs"
         argv = [name, "--log-dir", logs, "--device", device, *args]
         monkeypatch.setattr(sys, "argv", list(map(str, argv)))
+        # Rendering takes most of a script's time, and both methods draw the same pictures.
+        renders = "autograd" not in args
+        if not renders:
+            monkeypatch.setattr("torch_neuron.plots.save", lambda *_, **__: None)
+            monkeypatch.setattr("torch_neuron.plots.boundary_gif", lambda *_, **__: None)
         runpy.run_path(str(ROOT / "experiments" / f"{name}.py"), run_name="__main__")
+
         (folder,) = logs.iterdir()
-        pictures = {f"pictures/{p.stem}" for p in folder.iterdir() if p.suffix in (".png", ".gif")}
-        assert pictures and pictures == set(EventAccumulator(str(folder)).Reload().Tags()["images"])
+        if renders:
+            files = [path for path in folder.iterdir() if path.suffix in (".png", ".gif")]
+            logged = EventAccumulator(str(folder)).Reload().Tags()["images"]
+            assert files and {f"pictures/{path.stem}" for path in files} == set(logged)
         runs = {path.parent for path in folder.rglob("events.*")}
         assert any(EventAccumulator(str(run)).Reload().Tags()["scalars"] for run in runs)
         return capsys.readouterr().out
@@ -45,7 +59,7 @@ def constants(name):
 
 
 def numbers(text):
-    return [float(n) for n in re.findall(r"(?<![\w.])-?\d+(?:\.\d+)?", text)]
+    return [float(n) for n in re.findall(r"(?<![\w.])-?\d+(?:\.\d+)?(?:e-\d+)?", text)]
 
 
 def rows(text):
@@ -83,8 +97,8 @@ def test_lecture(script):
 
 
 def test_the_demo_logs_four_runs_and_waits_for_no_compiler(tmp_path):
-    command = [sys.executable, "-X", "importtime", "-m", "torch_neuron", "demo"]
-    done = subprocess.run(command, cwd=tmp_path, check=True, capture_output=True, encoding="utf-8")
+    done = python("-X", "importtime", "-m", "torch_neuron", "demo", cwd=tmp_path, encoding="utf-8")
+    assert done.returncode == 0
     assert_lecture_table(done.stdout)
     assert "--logdir runs" in done.stderr
     assert not re.search(r"\| +(numba|matplotlib)$", done.stderr, re.MULTILINE)
@@ -126,7 +140,7 @@ def test_chain_rule(script, method):
     assert "y = 0.551799519" in blocks[1]
 
 
-@pytest.mark.parametrize(("method", "epochs"), [("manual", 300), ("autograd", 15)])
+@pytest.mark.parametrize(("method", "epochs"), [("manual", 300), ("autograd", 12)])
 def test_line(script, method, epochs):
     out, x = script("line", "--method", method, "--epochs", epochs), constants("line")["POINTS"]
     above = x[:, 1] > 0.4 * x[:, 0] + 150
@@ -165,26 +179,74 @@ def test_convergence(script):
     assert numbers(out)[-2] >= 1 >= numbers(out)[-1]
 
 
-@both_methods
-def test_xor(script, method):
-    cycle, proof, product, layers = script("xor", "--method", method).split("\n\n")
+@pytest.mark.parametrize(("method", "starts", "epochs"), [("manual", 6, 300), ("autograd", 2, 2)])
+def test_xor(script, method, starts, epochs):
+    out = script("xor", "--method", method, "--starts", starts, "--epochs", epochs)
+    cycle, proof, product, layers, shares = out.split("\n\n")
     steps = [numbers(line) for line in cycle.splitlines()[-4:]]
     assert "Cycling" in cycle and steps[0][:3] == steps[-1][-3:] != steps[0][-3:]
     assert "midpoint of (0, 0) and (1, 1)" in proof
     w1, w2, w3, b = after(product, "w =")
     assert [b > 0, w2 + b > 0, w1 + b > 0, w1 + w2 + w3 + b > 0] == [False, True, True, False]
-    assert after(layers, "outputs") == pytest.approx([0, 1, 1, 0], abs=0.05)
+    assert after(layers, "outputs") == pytest.approx([0, 1, 1, 0], abs=0.1)
+
+    table = {units: percents for units, *percents in rows(shares)[1:]}
+    assert list(table) == [1, 2, 3, 4, 8]
+    assert table[1] == [0, 0, 0, 0]  # One hidden unit draws only one line.
+    learned = [learns_xor(3, 0.9, seed, epochs) for seed in range(starts)]
+    assert table[3][2] == pytest.approx(100 * np.mean(learned), abs=0.05)
+    assert any(learned) == (method == "manual")
 
 
-@pytest.mark.parametrize(("method", "epochs"), [("manual", 50), ("autograd", 6)])
-def test_sonar_scores_rows_that_it_never_trained_on(script, tmp_path, method, epochs):
+def learns_xor(units, momentum, seed, epochs):
+    """Whether one start, trained on its own, brings every output within 0.1 of its target."""
+    network = Network(2, units, 1, seed=seed, dtype=torch.float64)
+    settings = {"lr": 0.5, "momentum": momentum, "seed": seed, "epochs": epochs}
+    fit(network, GATE, XOR, goal=0.1, goal_on="error", backend="numba", **settings)
+    return np.abs(network(GATE).detach().numpy()[:, 0] - XOR).max() <= 0.1
+
+
+def made_up_sonar(folder, count):
     """Each row has an input of its own, so training rows can all be learned and test rows not."""
-    lines = [",".join([*map(str, row), "MR"[i % 2]]) for i, row in enumerate(np.eye(39) * 0.99)]
-    (path := tmp_path / "made-up.csv").write_text("\n".join(lines))
-    out = script("sonar", path, "--repeats", 1, "--epochs", epochs, "--method", method)
-    assert after(out, "training") == [100, 0, 89.4]
-    assert after(out, "test")[0] < 70 and after(out, "test")[2] == 77.1
+    lines = [",".join([*map(str, row), "MR"[i % 2]]) for i, row in enumerate(np.eye(count) * 0.99)]
+    (path := folder / "made-up.csv").write_text("\n".join(lines))
+    return path
+
+
+def test_sonar_scores_rows_that_it_never_trained_on(script, tmp_path):
+    out = script("sonar", made_up_sonar(tmp_path, 39), "--repeats", 1, "--epochs", 100)
+    units, training, spread, published_training, test, _, published_test = np.transpose(
+        rows(out)[1:]
+    )
+    assert units.tolist() == [0, 2, 3, 6, 12, 24]
+    assert (training == 100).all() and (spread == 0).all() and (test < 70).all()
+    assert published_training.tolist() == [89.4, 96.5, 98.8, 99.7, 99.8, 99.8]
+    assert published_test.tolist() == [77.1, 81.9, 82.0, 83.5, 84.7, 84.5]
     assert out.startswith("39 rows, 13 folds") and "errors under 0.2" in out
+
+
+def test_sonar_gives_the_same_by_both_methods(tmp_path, device):
+    cross_validate = constants("sonar")["cross_validate"]
+    x, t = np.random.default_rng(0).normal(size=(13, 3)), np.arange(13) % 2
+    labs = [Lab(device, method, tmp_path) for method in ("manual", "autograd")]
+    manual, autograd = (cross_validate(lab, x, t, units=2, repeats=1, epochs=2) for lab in labs)
+    assert np.array_equal(manual, autograd) and np.ptp(manual[0]) > 0
+
+
+def test_deep_delta_prints_the_deltas_of_the_reference_engine(script):
+    out, given = script("deep_delta", "--epochs", 40), constants("deep_delta")
+    x, t = torch.tensor(given["POINTS"]), torch.tensor(given["IN_CIRCLE"][:, None] * 1.0)
+    _, *columns = np.transpose(rows(out))
+    for activation, printed in zip(["sigmoid", "relu"], columns, strict=True):
+        network = given["new_network"](activation, "cpu")
+        params = torch.tensor(params_of(network))
+        setup = reference.Setup(layers_of(network), RULES["delta"], 0, *[0 * params] * 4, None)
+        deltas = reference.backward(setup, params, reference.forward(setup, params, x), t)
+        assert printed == pytest.approx([d.square().mean().sqrt().item() for d in deltas], rel=0.01)
+    sigmoid, relu = columns
+    assert sigmoid[0] < 1e-4 * sigmoid[-2] and relu[0] > 0.1 * relu[-2]
+    sigmoid_accuracy, relu_accuracy = map(float, re.findall(r"accuracy ([\d.]+)", out))
+    assert sigmoid_accuracy < 60 and relu_accuracy > 85
 
 
 @both_methods
@@ -226,10 +288,17 @@ def test_capacity(script):
         assert found - 0.3 <= learned <= found
 
 
-@pytest.mark.parametrize("how", [["experiments/warm_up.py"], ["-m", "experiments.warm_up"]])
-def test_a_script_runs_by_path_and_as_a_module(how, tmp_path):
-    command = [sys.executable, *how, "--log-dir", tmp_path]
-    assert b"0.010025519" in subprocess.run(command, cwd=ROOT, capture_output=True).stdout
+def test_a_script_runs_by_path_and_never_loads_pyplot(tmp_path):
+    command = ["-X", "importtime", "experiments/warm_up.py", "--log-dir", tmp_path]
+    done = python(*command, cwd=ROOT, encoding="utf-8")
+    assert done.returncode == 0 and "0.010025519" in done.stdout
+    assert "matplotlib.figure" in done.stderr and "matplotlib.pyplot" not in done.stderr
+
+
+def test_a_script_runs_as_a_module(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["warm_up", "--log-dir", str(tmp_path)])
+    runpy.run_module("experiments.warm_up", run_name="__main__")
+    assert "0.010025519" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
