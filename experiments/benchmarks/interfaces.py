@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from experiments.benchmarks.harness import Case, Child, labelled, same
-from torch_neuron import Neuron, check, explain, fit, separability
+from torch_neuron import Neuron, check, exercises, explain, fit, mark, read_problem, separability
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 # Runs Python code, then reports how far its peak memory rose.
@@ -138,7 +138,39 @@ def forward(rows: int, columns: int, activation: str) -> Case:
     return Case(partial(repeated, neuron), "`nn.Linear`", partial(repeated, peer, step), alike)
 
 
-def worked(epochs: int, marked: bool = False) -> Case:
+def with_slips(sheet: str, share: float, seed: int = 0) -> str:
+    """A solution's CSV to four places, with about this share of its worked values made wrong."""
+    rng = np.random.default_rng(seed)
+    header, *rows = [line.split(",") for line in sheet.splitlines()]
+    for row in rows:
+        for i in range(header.index("net"), len(header)):
+            slip = rng.uniform(-0.3, 0.3) if rng.random() < share else 0
+            row[i] = row[i] and f"{float(row[i]) + slip:.4f}"
+    return "\n".join(map(",".join, [header, *rows]))
+
+
+def new_folder() -> Path:
+    return Path(tempfile.mkdtemp(dir=scratch().name))
+
+
+def setting(count: int) -> Case:
+    return Case(lambda: exercises(EXAMPLES / "homework.toml", count, new_folder()))
+
+
+def marking(count: int, with_variants: bool) -> Case:
+    """Three steps for each of `count` variants, or the lecture's 16. Most sheets have slips."""
+    problem, sheets = EXAMPLES / "lecture.toml", new_folder()
+    keys = {f"{i}.csv": explain(**read_problem(problem)).csv() for i in range(count)}
+    if with_variants:
+        problem = new_folder()
+        exercises(EXAMPLES / "homework.toml", count, problem)
+        keys = {path.name: path.read_text() for path in sorted(problem.glob("keys/*.csv"))}
+    for seed, (name, key) in enumerate(keys.items()):
+        (sheets / name).write_text(with_slips(key, 0.1 if with_variants else 0.01, seed))
+    return Case(lambda: mark(problem, sheets).csv())
+
+
+def worked(epochs: int, marked: bool = False, slips: float = 0) -> Case:
     problem, settings = (
         (Neuron.from_weights([0.4, -0.1]), [[1, 1]], [1]),
         {"momentum": 0.9, "epochs": epochs},
@@ -146,7 +178,7 @@ def worked(epochs: int, marked: bool = False) -> Case:
     if not marked:
         return Case(lambda: explain(*problem, **settings).text())
     answers = Path(scratch().name, "answers.csv")
-    answers.write_text(explain(*problem, first=epochs, **settings).csv())
+    answers.write_text(with_slips(explain(*problem, first=epochs, **settings).csv(), slips))
     return Case(lambda: check(*problem, answers, **settings))
 
 
@@ -201,6 +233,10 @@ CASES = {
     },
     **{f"explain: {epochs:,} steps": partial(worked, epochs) for epochs in (15, 1_000_000)},
     **{f"check: {epochs:,} steps": partial(worked, epochs, marked=True) for epochs in (15, 500)},
+    "check: 300 steps, a tenth of the values wrong": partial(worked, 300, True, 0.1),
+    **{f"exercises: {count} variants": partial(setting, count) for count in (30, 300)},
+    "mark: 300 sheets of 3 steps, each its own variant": partial(marking, 300, True),
+    "mark: 300 sheets of 16 steps, one problem": partial(marking, 300, False),
     "separability: 200 × 60, separable": partial(separable, 200, 60, False),
     "separability: 100,000 × 20, separable": partial(separable, 100_000, 20, False),
     "separability: 100,000 × 20, not separable": partial(separable, 100_000, 20, True),

@@ -116,6 +116,8 @@ class Columns:
         self.standard = [column for column in columns if column.field not in EXTRA]
         self.by_name = {column.name: column for column in columns}
         self._by_place = {column[1:5]: column for column in columns}
+        # A forward pass has no new weights, but there too a weight is known by its plain name.
+        self.weights = {self.weight_name(c): c for c in columns if c.field == "before"}
         self.names = self._checked(names)
         self._symbols: dict[str, str] = {}
         for symbol, name in self.names.items():
@@ -185,8 +187,6 @@ class Columns:
             return {}
         if not isinstance(names, Mapping):
             raise ValueError('names must be a table [names] of lines such as w5 = "w1_1"')
-        # A forward pass has no new weights, so there a weight's name stands for the given one.
-        weights = {self.weight_name(c) for c in self.all if c.field == "before"}
         checked = {}
         for symbol, name in names.items():
             fits = isinstance(symbol, str) and 0 < len(symbol.strip()) <= LONGEST_SYMBOL
@@ -196,13 +196,13 @@ class Columns:
                 raise ValueError(f'names: write the column in quotes, as in {symbol} = "net"')
             sign, plain = ("-", name[1:]) if name.startswith("-") else ("", name)
             plain = SYNONYMS.get(plain, plain) if plain in ("y", "t", "δ") else plain
-            if plain not in self.by_name and plain not in (*weights, *CONSTANTS, "ignore"):
+            if plain not in self.by_name and plain not in (*self.weights, *CONSTANTS, "ignore"):
                 hint = checks.suggestion(plain, [*self._first_names(), "ignore"])
                 raise ValueError(f"names: this problem has no column {name!r}; {hint}")
             checked[symbol.strip()] = sign + plain
         # Where the course uses a name of ours for something else, our column needs another.
         for ours in sorted({symbol.lower() for symbol in checked} - set(checked.values())):
             is_taken = checked.get(ours) not in ("ignore", f"-{ours}")
-            if is_taken and (ours in self.by_name or ours in weights):
+            if is_taken and (ours in self.by_name or ours in self.weights):
                 checked[f"out_{ours}"] = ours
         return checked

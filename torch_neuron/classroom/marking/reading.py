@@ -12,7 +12,8 @@ from torch_neuron.classroom.exercise import Exercise
 from torch_neuron.classroom.marking.choices import Choices
 from torch_neuron.classroom.marking.follow import Follower, Marked
 from torch_neuron.classroom.marking.habits import bounds, read_finely
-from torch_neuron.classroom.marking.placing import TIMING, how_to_map
+from torch_neuron.classroom.marking.meanings import how_to_map
+from torch_neuron.classroom.marking.placing import TIMING
 from torch_neuron.classroom.marking.sheet import Answer, Answers, Key, Sheet
 
 TRIAL_STEPS = 8  # A reading is tried up to so many lines past the first slip that it may explain.

@@ -1,7 +1,8 @@
 """Reads an answer sheet as the values that it gives for each step.
 
-A sheet passes through `sources` and `tables`, which find its tables; `vectors` and `placing`, which
-give each column its meaning; and `entries` and `numbering`, which give each line its step.
+A sheet passes through `sources` and `tables`, which find its tables; `vectors`, `meanings` and
+`placing`, which say what each column holds; and `entries` and `numbering`, which give each line its
+step.
 """
 
 from itertools import dropwhile
@@ -13,6 +14,7 @@ from torch_neuron.classroom.marking.cells import THOUSANDS, number_in
 from torch_neuron.classroom.marking.choices import Choices
 from torch_neuron.classroom.marking.entries import EntryReader
 from torch_neuron.classroom.marking.headings import PARAMETERS, parse
+from torch_neuron.classroom.marking.meanings import Vocabulary
 from torch_neuron.classroom.marking.numbering import Entry, number_lines
 from torch_neuron.classroom.marking.placing import Placed, Placer
 from torch_neuron.classroom.marking.sources import tables_of
@@ -41,8 +43,8 @@ Answers = dict[int, dict[Key, Answer]]  # By step, in order.
 class Sheet:
     def __init__(self, source: Any, exercise: Exercise) -> None:
         self.exercise = exercise
-        self.placer = Placer(exercise)
-        tables, separator = tables_of(source, self.placer.is_known)
+        self.vocabulary = Vocabulary(exercise)
+        tables, separator = tables_of(source, self.vocabulary.is_known)
         self.tables = list(dropwhile(_only_copies_the_problem, tables)) or tables
         texts = [cell for table in self.tables for line in table.lines for cell in line.cells]
         with_commas = [text for text in texts if "," in text and number_in(text)]
@@ -59,7 +61,11 @@ class Sheet:
             table = _with_counter(spread_vectors(table, self.exercise, choices))
             general |= choices.recent
             reader = EntryReader(table, self.exercise, self.decimal_comma)
-            placed = self.placer.place(table.headings, reader.cells_by_column(), choices)
+            cells_by_column = reader.cells_by_column()
+            placed = Placer(self.vocabulary, table.headings, choices).place(cells_by_column)
+            for heading, where, cells in zip(table.headings, placed, cells_by_column, strict=True):
+                if where is None and _looks_like_work(cells) and not self.vocabulary.named(heading):
+                    notes.append(f"The column {heading!r} is not marked.")
             entries = list(reader.entries(placed))
             if not entries:
                 continue
@@ -67,7 +73,7 @@ class Sheet:
             entries = number_lines(entries, self.exercise, choices)
             general |= choices.recent
             if self._drop_shares(entries):
-                notes = [SHARES_NOTE]
+                notes.append(SHARES_NOTE)
             sources = {
                 p.column: (text, p) for text, p in zip(table.headings, placed, strict=True) if p
             }
@@ -120,6 +126,12 @@ class Sheet:
                     f"{entry.place} gives {heading!r} for step {entry.step} a second time; "
                     "number the steps, and count them on across epochs"
                 )
+
+
+def _looks_like_work(cells: list[str]) -> bool:
+    """Whether a column holds numbers that are neither a constant nor a count."""
+    numbers = {written.value for written in map(number_in, cells) if written}
+    return len(numbers) > 1 and any(number % 1 for number in numbers)
 
 
 def _only_copies_the_problem(table: Table) -> bool:

@@ -2,7 +2,8 @@
 
 Each word has the fields that it can mean, the likeliest first. A minus stands for the opposite
 sign. A question mark is a meaning that must put at least two steps right to be believed, because
-a single value that fits it is more likely to be a slip.
+a single value that fits it is more likely to be a slip. An exclamation mark is a meaning that holds
+only if another column has taken the first.
 """
 
 OUTPUT_WORDS = (
@@ -34,7 +35,6 @@ _LISTS: dict[str, tuple[str, ...]] = {
     "z": ("z", "net"),
     "net-θ net-threshold sum-θ": ("z",),
     OUTPUT_WORDS: ("output",),
-    # These are the target only on a sheet that has another column for the output.
     "y actual actualoutput actualresponse": ("output", "target!"),
     "a activation act h": ("output", "net", "z"),
     "error err e errors outputerror difference diff residual": ERROR,
