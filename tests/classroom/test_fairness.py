@@ -51,6 +51,11 @@ def test_a_sheet_with_no_work_fails(cli, tmp_path, text):
     assert (status, json.loads(out)["correct"], json.loads(out)["score"]) == (1, False, 0)
 
 
+def test_a_far_answer_must_be_near_the_right_one():
+    sheets = {w1: f"step,w1,w2\n15,{w1 / 10},{(w1 - 5) / 10}" for w1 in range(31)}
+    assert [w1 for w1, text in sheets.items() if marks(text, LECTURE).correct] == [19, 20]
+
+
 def test_each_product_may_be_rounded_before_the_sum():
     neuron = Neuron.from_weights([0.447, 0.053])  # 0.2235 and 0.0265 both round up.
     answers = [{"step": 1, "net": "0.251", "output": "0.562"}]

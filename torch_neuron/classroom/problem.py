@@ -49,12 +49,12 @@ def exercise_from(problem: str | PathLike[str] | Mapping[str, Any]) -> Exercise:
 
 def _read(path: str | PathLike[str]) -> tuple[dict[str, Any], Exercise]:
     """The arguments of a problem file, and the exercise that checking them has made."""
-    with Path(path).open("rb") as file:
-        content = file.read(LARGEST_FILE + 1)
-    if len(content) > LARGEST_FILE:
+    path = Path(path)
+    if path.stat().st_size > LARGEST_FILE:
         raise ValueError(f"{path} is too large for a problem file: {LARGEST_FILE:,} bytes at most")
     try:
-        arguments = arguments_of(tomllib.loads(plain_text(content.decode("utf-8-sig"))))
+        text = plain_text(path.read_text("utf-8-sig"))
+        arguments = arguments_of(tomllib.loads(text))
         return arguments, Exercise(**arguments)
     except UnicodeDecodeError:
         raise ValueError(f"{path} is not UTF-8 text; save it as plain text in UTF-8") from None

@@ -111,7 +111,7 @@ class Search:
         gap = np.abs(wrong.follows - wrong.written)
         is_close = (gap < 1.5 * wrong.units) & (np.abs(wrong.written) >= 20 * wrong.units)
         found = {self.keys[i]: CAUSES["rounding"] for i in np.flatnonzero(is_close)}
-        leeway = np.minimum(5 * wrong.units, gap / 10)  # For the rounding of unwritten values.
+        leeway = np.minimum(3 * wrong.units, gap / 25)  # For the rounding of unwritten values.
 
         # An update may be so small that an error in it moves a weight by only its last digit.
         unexplained = ~is_close | np.isin(fields, UPDATE)

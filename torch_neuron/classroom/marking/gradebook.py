@@ -2,11 +2,12 @@
 
 import csv
 import io
+import re
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from torch_neuron.classroom.marking.marks import Marks
+from torch_neuron.classroom.marking.marks import Marks, Mistake
 from torch_neuron.tables.text import inert, printable
 
 MOST_LISTED = 10  # Kinds of slip, in the summary.
@@ -84,10 +85,7 @@ class Gradebook:
         kinds: Counter[str] = Counter()
         for grade in self.grades:
             if grade.marks is not None and not grade.fits:
-                causes = [
-                    m.cause or f"a slip in {m.column} with no known cause"
-                    for m in grade.marks.mistakes
-                ]
+                causes = map(_kind_of, grade.marks.mistakes)
                 kinds.update(dict.fromkeys(causes, 1))
         return kinds.most_common()
 
@@ -112,3 +110,9 @@ class Gradebook:
             lines.append("The commonest slips, by the number of sheets:")
             lines += [f"{count:>5}  {kind}" for kind, count in slips]
         return "\n".join(lines)
+
+
+def _kind_of(mistake: Mistake) -> str:
+    name = re.sub(r"^h\d+_|[\d_]+$", "", mistake.column)
+    name = {"w": "a new weight", "b": "a new weight", "db": "dw"}.get(name, name)
+    return mistake.cause or f"a slip in {name} with no known cause"

@@ -99,6 +99,7 @@ def habits_for(answers: Answers, asked_places: int | None, update: float) -> lis
     """The plainest first: of two that find as many slips, the earlier marks the sheet.
 
     No careful student rounds so coarsely that the first update is lost, unless the problem says so.
+    One who keeps a single digit of it drifts far, so that is believed only if the sheet shows it.
     """
     each_step = []
     for row in answers.values():
@@ -111,9 +112,12 @@ def habits_for(answers: Answers, asked_places: int | None, update: float) -> lis
     # Unwritten values keep no fewer places than the written ones, give or take one.
     tried = range(max(1, most - 1, least), min(most + 4, MOST_PLACES) + 1)
 
+    is_mostly_blank = 2 * len(answers) < max(answers, default=0)
     paper, erratic = [], [Habit(0.5)]
     for carry in (ROUND, CUT_OFF):
-        careful = [places for places in tried if places >= places_to_show(update, carry)]
+        coarsest = places_to_show(update, carry)
+        is_shown = coarsest <= most and (carry == ROUND or not is_mostly_blank)
+        careful = [places for places in tried if places >= (coarsest if is_shown else coarsest + 1)]
         if asked_places is not None:
             careful = sorted({*careful, asked_places})
         paper += [Habit(1, places, carry) for places in careful]

@@ -19,6 +19,8 @@ from torch_neuron.classroom.marking.headings import (
 from torch_neuron.classroom.marking.indices import find_param, find_unit
 from torch_neuron.classroom.marking.words import CHANGE
 
+MOST_BY_HAND = 500  # A table with more columns can only be one of ours, with our names.
+
 
 class Meaning(NamedTuple):
     """One thing that a heading can mean. A weight whose timing is open has the field "before"."""
@@ -97,6 +99,8 @@ class Vocabulary:
             if named.name.removeprefix("-") in ("ignore", *CONSTANTS):
                 return []
             found = self._of_named(named)
+        elif len(headings) > MOST_BY_HAND:
+            found = [Meaning(self.columns.by_name[text])] if text in self.columns.by_name else []
         elif heading is not None and self._is_unmarked(heading):
             return []
         elif heading is not None and heading.fields[0] in PARAMETERS:

@@ -51,10 +51,9 @@ def number_lines(entries: list[Entry], exercise: Exercise, choices: Choices) -> 
             first.is_start = True
         elif not any(entry.counters for entry in entries):
             first.is_start = choices.choose("whether the first line is the start", [False, True])
-    for entry in entries:
-        if entry.only_weights and entry.count(counter) == 0:
-            is_alone = sum(other.count(counter) == 0 for other in entries) == 1
-            entry.is_start = entry.is_start or is_alone
+    zeros = [entry for entry in entries if entry.count(counter) == 0]
+    if len(zeros) == 1 and zeros[0].only_weights:
+        zeros[0].is_start = True
     starts = [entry for entry in entries if entry.is_start]
     lines = [entry for entry in entries if not entry.is_start]
     if len(lines) > 1 and _repeats_result(*lines[-2:]):

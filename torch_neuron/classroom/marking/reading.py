@@ -5,6 +5,7 @@ taken only if it clearly puts those values right.
 """
 
 from collections import Counter
+from itertools import pairwise
 from typing import NamedTuple
 
 from torch_neuron.classroom.columns import GIVEN, POSITIONS, Column
@@ -66,8 +67,7 @@ class Reader:
         reading = self._first_reading()
         for question in list(reading.choices.asked) * 2:  # One answer may change another's best.
             reading = self._best_answer(reading, question)
-        if any(slip.is_near for slip in reading.slips) and not _is_mostly_wrong(reading):
-            # A few students are enough for most sheets, but it takes many to rule out rounding.
+        if _needs_more_students(reading):
             thorough = self._marked(reading, MANY_STUDENTS)
             reading = min(thorough, reading, key=lambda one: len(one.slips))
         self._check_doubtful_columns(reading)
@@ -90,7 +90,15 @@ class Reader:
                 for i in wrong.nonzero()[0]:
                     key, expected = marked.cells[stage].keys[i], float(marked.follows[stage][i])
                     slips.append(Slip(marked.step, key, answers[marked.step][key], expected))
+        slips = [slip for slip in slips if not self._is_faithful_copy(slip, answers)]
         return reading._replace(path=path, slips=slips)
+
+    def _is_faithful_copy(self, slip: Slip, answers: Answers) -> bool:
+        """Whether it is an old weight, copied just as the step before wrote it."""
+        column = slip.key[0]
+        after = self.exercise.columns.like(column, "after") if column.field == "before" else None
+        original = after and answers.get(slip.step - 1, {}).get((after, 0))
+        return original is not None and original.value == slip.answer.value
 
     def _first_reading(self) -> Reading:
         """The likeliest reading, or if that is impossible, the next likeliest."""
@@ -162,9 +170,14 @@ class Reader:
                 )
 
 
-def _is_mostly_wrong(reading: Reading) -> bool:
+def _needs_more_students(reading: Reading) -> bool:
+    """A few are enough for most sheets. It takes many to rule out rounding, or a slip's echo."""
     far = sum(not slip.is_near for slip in reading.slips)
-    return 3 * far > sum(map(len, reading.answers.values()))
+    if 3 * far > sum(map(len, reading.answers.values())):
+        return False  # The sheet is mostly wrong anyway.
+    steps = [slip.step for slip in reading.slips]
+    may_be_echo = len(steps) <= 4 and any(abs(b - a) <= 2 for a, b in pairwise(steps))
+    return far < len(reading.slips) or may_be_echo
 
 
 def _may_be_misread(reading: Reading, question: str, doubted: list[Slip]) -> bool:

@@ -10,7 +10,7 @@ from torch_neuron.classroom.marking.cells import is_blank, tidy
 from torch_neuron.classroom.marking.tables import IsKnown, Line, Table, find_tables
 from torch_neuron.tables.read import Grid, read_grid
 
-LARGEST_FILE, MOST_CELLS, MOST_COLUMNS = 20_000_000, 1_000_000, 50_000
+LARGEST_FILE, MOST_CELLS, MOST_LINES = 20_000_000, 1_000_000, 50_000
 SEPARATORS = ",;\t| "
 
 
@@ -53,10 +53,10 @@ def _grid_of(path: Path, separator: str | None = None) -> Grid:
 def _lines_of(grid: Grid) -> list[Line]:
     """The lines that hold anything, without the empty columns at either side."""
     width = max((len(row) for _, row in grid.rows), default=0)
-    if width * len(grid.rows) > MOST_CELLS or width > MOST_COLUMNS:
+    if max(width, len(grid.rows)) > MOST_LINES or width * len(grid.rows) > MOST_CELLS:
         raise ValueError(
-            f"it is too large for an answer sheet: {MOST_CELLS:,} cells in {MOST_COLUMNS:,} "
-            "columns at most"
+            f"it is too large for an answer sheet: {MOST_CELLS:,} cells at most, in up to "
+            f"{MOST_LINES:,} lines or columns"
         )
     word = "line" if grid.separator else "row"
     lines, margin = [], width

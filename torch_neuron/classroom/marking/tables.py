@@ -10,7 +10,7 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from torch_neuron.classroom.marking.cells import is_blank, number_in
-from torch_neuron.classroom.marking.headings import PARAMETERS, parse
+from torch_neuron.classroom.marking.headings import parse
 
 LABEL = re.compile(
     r"\W*(?P<word>[^\W\d]*)[ .#=:]*(?P<number>\d{1,15})(?:st|nd|rd|th)?(?: (?P<after>[a-z]+))?\W*"
@@ -85,14 +85,14 @@ def _tables_down(lines: list[Line], is_known: IsKnown) -> list[Table]:
     """The tables whose headings are on a line. Under the same headings again, a table goes on."""
     tables: list[Table] = []
     above: list[Line] = []  # A label such as "Epoch 1" may stand above its table's headings.
-    position = 0
+    position, has_numbers = 0, False
     while position < len(lines):
         line = lines[position]
         position += 1
-        has_table = bool(tables) and any(map(_has_number, tables[-1].lines))
-        if not _is_header(line, is_known, 2 if has_table else 1):
+        if not _is_header(line, is_known, 2 if has_numbers else 1):
             if tables:
                 tables[-1].lines.append(line)
+                has_numbers = has_numbers or _has_number(line)
             filled = [cell for cell in line.cells if cell]
             above = [line] if len(filled) == 1 and label_in(filled[0]) else []
             continue
@@ -175,8 +175,3 @@ def _turned(block: list[Line]) -> Table:
     headings, *columns = zip_longest(*(line.cells for line in block), fillvalue="")
     lines = [Line(f"column {number}", list(cells)) for number, cells in enumerate(columns, 2)]
     return Table(list(headings), lines)
-
-
-def is_parameter(text: str) -> bool:
-    heading = parse(text)
-    return heading is not None and heading.fields[0] in PARAMETERS
