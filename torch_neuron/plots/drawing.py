@@ -195,8 +195,7 @@ def _draw_weight_vector(ax: Axes, view: View, w: Array, foot: Array, from_origin
             label = "weight vector,\nscaled as the axes"
 
     look: dict[str, Any] = {"color": "black", "lw": 1.8, "shrinkA": 0, "shrinkB": 0, "zorder": 5}
-    arrow = FancyArrowPatch(
-        tail.tolist(), tip.tolist(), arrowstyle="-|>", mutation_scale=20, **look
-    )
+    ends = (tail[0], tail[1]), (tip[0], tip[1])
+    arrow = FancyArrowPatch(*ends, arrowstyle="-|>", mutation_scale=20, **look)
     ax.add_artist(arrow)
     return [(Line2D([], [], color="black", marker=r"$\rightarrow$", ms=18, ls=""), label)]

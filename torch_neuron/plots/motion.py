@@ -28,7 +28,7 @@ PANELS_A_ROW = 6
 PANEL_SIZE = (2.9, 3.3)  # In inches, like the next two.
 GIF_HEIGHT = 4.8
 GIF_WIDTH = 5.3  # Without the legend.
-MOST_LISTED_WEIGHTS = 9  # So many fit under the legend of a GIF.
+MOST_LISTED_WEIGHTS = 12  # So many fit under the legend of a GIF.
 
 
 class Frame(NamedTuple):
@@ -180,7 +180,7 @@ def _list_weights(ax: Axes, frame: Frame) -> None:
     for name, place in param_names(layers_of(model)).items():
         value = round(float(frame.params[place]), 9)  # What is 0 on paper is written as 0.
         lines.append(f"{name} = {value:z.4g}")
-    ax.text(1.06, 0, "\n".join(lines), transform=ax.transAxes, va="bottom", fontsize=11)
+    ax.text(1.06, 0, "\n".join(lines), transform=ax.transAxes, va="bottom", fontsize=10)
 
 
 def _photograph(ax: Axes, frames: list[list[Artist]], titles: list[str]) -> list[Image.Image]:
