@@ -102,9 +102,13 @@ def test_the_demo_logs_four_runs_and_waits_for_no_compiler(tmp_path):
     assert_lecture_table(done.stdout)
     assert "--logdir runs" in done.stderr
     assert not re.search(r"\| +(numba|matplotlib)$", done.stderr, re.MULTILINE)
-    logs = sorted(tmp_path.glob("runs/demo/*/*"))
+    logs = sorted(tmp_path.glob("runs/demo/*"))
     assert len(logs) == 4
-    deltas = EventAccumulator(str(logs[-1])).Reload().Scalars("train/delta")
+    deltas = (
+        EventAccumulator(str(tmp_path / "runs/demo/momentum=0.9 manual"))
+        .Reload()
+        .Scalars("train/delta")
+    )
     assert (deltas[-1].step, deltas[-1].value) == (16, pytest.approx(0.000818040))
 
 

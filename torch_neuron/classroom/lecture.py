@@ -1,7 +1,6 @@
 """The lecture's main example: one sigmoid neuron trained by hand and by autograd, side by side."""
 
 from os import PathLike
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -53,7 +52,8 @@ def lecture(device: str = "cpu", log_dir: str | PathLike[str] | None = None) -> 
                 goal_on="delta",
                 epochs=2000,
                 backend="torch",
-                log_dir=log_dir and Path(log_dir, f"momentum-{momentum:g}"),
+                log_dir=log_dir,
+                log_name=None if log_dir is None else f"momentum={momentum:g}",
                 progress=False,
             )
             for momentum in (MOMENTUM, 0.0)

@@ -18,4 +18,4 @@ def demo(
     from torch_neuron.classroom.lecture import lecture
 
     print(lecture(device, log_dir / "demo"))
-    tell(f"\nThe tag train/delta shows δ falling. {tensorboard_hint(log_dir)}")
+    tell(f"\nTensorBoard opens on the graph of δ. {tensorboard_hint(log_dir)}")

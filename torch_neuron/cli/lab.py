@@ -10,7 +10,7 @@ from torch_neuron import checks, plots
 from torch_neuron.cli.output import tell, tensorboard_hint, use_utf8
 from torch_neuron.settings import CHOICES
 from torch_neuron.tensors import as_device
-from torch_neuron.training.board import new_folder
+from torch_neuron.training.log_folders import new_folder
 
 
 @dataclass(frozen=True)

@@ -52,6 +52,7 @@ def sweep(
     ] = None,
     plot: Annotated[Path | None, option("FILE", "Draw the lr by momentum heat map.")] = None,
     log_dir: Annotated[Path | None, option("DIR", "Log the best trials for TensorBoard.")] = None,
+    log_name: Annotated[str | None, option("NAME", "The sweep's name in TensorBoard.")] = None,
     log_best: Annotated[int, typer.Option(metavar="N", help="How many trials to log.")] = 20,
 ) -> None:
     """Train a grid of lr, momentum, weight decay and seed on a table, and rank the trials."""
@@ -76,6 +77,7 @@ def sweep(
         validation=validation,
         fresh_weights=fresh_weights or None,
         log_dir=log_dir,
+        log_name=log_name,
         log_best=log_best,
         **options,
         **grid,
@@ -102,7 +104,7 @@ def sweep(
     if out:
         tell(f"Trained trial {result.best_trial['trial']}'s settings on all rows; saved to {out}.")
     if result.log_dir:
-        tell(tensorboard_hint(result.log_dir))
+        tell(f"Logged to {result.log_dir}. {tensorboard_hint(result.log_dir.parent)}")
 
 
 def _best_settings(result: "Sweep", validation: Path | None) -> dict[str, Any]:

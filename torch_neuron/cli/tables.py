@@ -28,6 +28,7 @@ def train(
     options: dict[str, Any],
     out: Annotated[Path | None, option("MODEL", "Save the model here, after Ctrl-C too.")] = None,
     log_dir: Annotated[Path | None, option("DIR", "Log the run for TensorBoard in here.")] = None,
+    log_name: Annotated[str | None, option("NAME", "The run's name in TensorBoard.")] = None,
     plot: Annotated[
         Path | None, option("FILE", "Draw the loss by epoch, as .png, .svg or .pdf.")
     ] = None,
@@ -55,6 +56,7 @@ def train(
         validation=validation,
         resume=earlier,
         log_dir=log_dir,
+        log_name=log_name,
         **options,
     )
     # The picture comes first, as printing can fail. The report is printed even if drawing fails.

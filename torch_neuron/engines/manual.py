@@ -100,6 +100,16 @@ class ManualEngine:
                 gradient += part.numpy(force=True)
         return metrics, gradient
 
+    @torch.inference_mode()
+    def delta_sizes(self, params: Array) -> list[float]:
+        """Each layer's mean |δ|, over its neurons and all rows at once."""
+        w = tensor(self.job, params)
+        x, t, _ = self.batches.take(slice(None))
+        with full_precision(self.job.device):
+            signals = reference.forward(self.scoring_setup, w, x)
+            deltas = reference.backward(self.scoring_setup, w, signals, t)
+        return [float(delta.abs().mean()) for delta in deltas]
+
     def _batch_gradient(self, params: Array, batch: Batch) -> tuple[Tensor, Tensor]:
         """The last layer's z, and the gradient of the batch's summed loss, which is −Σ δ·x."""
         w = tensor(self.job, params)

@@ -146,14 +146,14 @@ class Evaluation:
         if self.labels and self.confusion and len(self.labels) <= MOST_SHOWN:
             rows = [["true \\ predicted", *self.labels]]
             for label, counts in zip(self.labels, self.confusion, strict=True):
-                rows.append([label, *map(_written_count, counts)])
+                rows.append([label, *map(written_count, counts)])
             lines.append(aligned(rows, numbers=True))
         if self.folds is not None:
             lines.append(str(self.folds))
         return "\n".join(lines)
 
 
-def _written_count(count: float) -> str:
+def written_count(count: float) -> str:
     """A number of rows, or the sum of their weights."""
     return str(count) if isinstance(count, int) else f"{count:.6g}"
 

@@ -1,6 +1,7 @@
 """Checks what a user asks of `train_table` and `sweep_table`, before any work is done."""
 
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 from torch_neuron import checks
@@ -13,6 +14,7 @@ from torch_neuron.tables.predictor import Predictor
 from torch_neuron.tables.table import find
 from torch_neuron.tensors import dtype_name
 from torch_neuron.training.defaults import hidden_sizes
+from torch_neuron.training.log_folders import name_with
 from torch_neuron.training.run import form_of
 
 MOST_UNITS = 100_000  # In one hidden layer.
@@ -30,6 +32,14 @@ def check_options(options: dict[str, Any]) -> dict[str, Any]:
     check_size(sum(inputs * outputs for inputs, outputs in pairwise(sizes)), MOST_WEIGHTS)
     # None means "all rows" as a batch size, and leaves anything else to its default.
     return {name: v for name, v in options.items() if v is not None or name == "batch_size"}
+
+
+def name_for_log(files: list[Path], options: dict[str, Any]) -> str:
+    """The table's name and the options that the user gave, which set a run apart."""
+    given = dict(options)
+    if "batch_size" in given:
+        given["batch_size"] = given["batch_size"] or "all"
+    return name_with(files[0].stem if files else "table", given)
 
 
 def check_same_model(model: Predictor, target: str | int | None, options: dict[str, Any]) -> None:

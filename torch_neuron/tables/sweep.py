@@ -8,11 +8,11 @@ from torch_neuron.tables import defaults
 from torch_neuron.tables.dataset import load_dataset
 from torch_neuron.tables.options import OPTIONS, take
 from torch_neuron.tables.predictor import Predictor
-from torch_neuron.tables.requests import check_options
+from torch_neuron.tables.requests import check_options, name_for_log
 from torch_neuron.training.sweep import sweep
 from torch_neuron.training.trials import Sweep
 
-SWEEP_OPTIONS = ("fresh_weights", "log_dir", "log_best", "distributed", "progress")
+SWEEP_OPTIONS = ("fresh_weights", "log_dir", "log_name", "log_best", "distributed", "progress")
 LR_FACTORS = (0.01, 0.03, 0.1, 0.3, 1, 3, 10)  # These multiply the lr that SGD gets by default.
 MOMENTA = (0, 0.5, 0.9)
 SEEDS = range(3)
@@ -40,6 +40,8 @@ def sweep_table(
         raise ValueError("a sweep compares the settings of SGD, so its optimizer must be 'sgd'")
 
     dataset = load_dataset(data, target, **take(options, OPTIONS))
+    if asked.get("log_dir") is not None and asked.get("log_name") is None:
+        asked["log_name"] = f"sweep {name_for_log(dataset.files, options)}"
     dtype = defaults.precision(dataset, options.pop("dtype", None))
     split = dataset.split(holdout, 0, dtype) if validation is None else None
     rows, held_out = split or (dataset.encode(dtype), None)

@@ -18,11 +18,12 @@ from torch_neuron.tables.options import OPTIONS, READING, take
 from torch_neuron.tables.precision import float32_changes
 from torch_neuron.tables.predictor import Predictor
 from torch_neuron.tables.read import files_of
-from torch_neuron.tables.requests import check_options, check_same_model
+from torch_neuron.tables.requests import check_options, check_same_model, name_for_log
 from torch_neuron.tables.table import counted
 from torch_neuron.tensors import as_device
 from torch_neuron.training.defaults import without_diverging
 from torch_neuron.training.fit import fit
+from torch_neuron.training.log_folders import check_log_name
 from torch_neuron.training.run import DivergenceError, Interrupted, Run
 
 
@@ -55,6 +56,7 @@ def train_table(
     validation: Any = None,
     resume: TableModel | None = None,
     log_dir: str | PathLike[str] | None = None,
+    log_name: str | None = None,
     progress: bool = True,
     **options: Any,
 ) -> TableModel:
@@ -78,17 +80,37 @@ def train_table(
     held_out.check_choice(holdout, folds)
     if "patience" in options and validation is None:
         raise ValueError("--patience watches the rows of another table, so it needs --validation")
+    check_log_name(log_name, log_dir)
+    log = {}
+    if log_dir is not None:
+        files = data.files if isinstance(data, Dataset) else files_of(data)
+        given = options if target is None else {"target": target} | options
+        log = {"log_dir": log_dir, "log_name": log_name or name_for_log(files, given)}
+
     if resume is not None:
         if isinstance(data, Dataset):
             raise ValueError("a resumed model reads the table its own way; give the table itself")
         if holdout or folds:
             raise ValueError("a resumed model has learned from all rows, so none can be held out")
-        trainer = _Trainer(files_of(data), validation, take(options, READING), log_dir, progress)
-        return _resumed(trainer, data, resume, target, options)
+        trainer = _Trainer(files_of(data), validation, take(options, READING), log, progress)
+        return _logged(_resumed(trainer, data, resume, target, options))
 
     dataset = load_dataset(data, target, **take(options, OPTIONS))
-    trainer = _Trainer(dataset.files, validation, asdict(dataset.reading), log_dir, progress)
-    return _new(trainer, dataset, holdout, held_out.count_folds(dataset, holdout, folds), options)
+    trainer = _Trainer(dataset.files, validation, asdict(dataset.reading), log, progress)
+    folds = held_out.count_folds(dataset, holdout, folds)
+    return _logged(_new(trainer, dataset, holdout, folds, options))
+
+
+def _logged(model: TableModel) -> TableModel:
+    """The model, after its report has joined the log of its run, if there is one."""
+    if model.run.log_dir is not None:
+        try:
+            from torch_neuron.tables.board import log_report
+
+            log_report(model.run.log_dir, model)
+        except KeyboardInterrupt:
+            raise TableInterrupted(model) from None
+    return model
 
 
 @dataclass
@@ -98,7 +120,7 @@ class _Trainer:
     files: list[Path]
     validation: Any
     reading: dict[str, Any]
-    log_dir: str | PathLike[str] | None
+    log: dict[str, Any]  # The `log_dir` and `log_name` of the model that is kept.
     progress: bool
     has_default_lr: bool = False
 
@@ -152,9 +174,7 @@ class _Trainer:
             return TableModel(*parts, run, notes=notes, sources=sources, class_weight=by_label)
 
         try:
-            result = trained(
-                self.fit(model, rows, recipe, notes, log_dir=self.log_dir, resume=resume)
-            )
+            result = trained(self.fit(model, rows, recipe, notes, resume=resume, **self.log))
         except Interrupted as stop:
             if stop.run.epochs == (resume.epochs if resume else 0):
                 # Nothing was learned, so there is no model that should take a good one's place.

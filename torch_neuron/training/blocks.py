@@ -110,7 +110,19 @@ def _stride(training: Training) -> int:
     alike = job.data.rows % job.batch_size == 0 and settings.schedule == "constant"
     if watched or not alike or training.stopping.divergence.can_overshoot:
         return 1
-    if training.engines.backend == "torch" or job.data.sparse:
+    if not _joins_exactly(training):
         return 1
     seeds = len(np.unique(job.seed)) if job.shuffle else 1
     return max(1, min(STRIDE_ROWS, BLOCK_ORDERS // seeds) // job.data.rows)
+
+
+def _joins_exactly(training: Training) -> bool:
+    """Whether joining epochs is faster and changes no digit. A logged trial has them unjoined."""
+    backend = training.engines.at(0).name
+    if backend != "numba":
+        return backend == "triton"
+    from torch_neuron.engines.cpu import batches, loops, trials
+
+    # The other loops sum the first row of an epoch in another order than the rest.
+    loop = loops.training_loop(training.job)
+    return loop.function in (trials.train_trials, batches.train_batches)

@@ -1,164 +1,197 @@
-"""Writes a run's history as a TensorBoard event file.
+"""What TensorBoard shows of a run, under which tags, and at which epochs.
 
-`SummaryWriter` makes an event for every number, on a thread of its own. Here an epoch is one event,
-written as it comes, which is several times cheaper and leaves nothing running.
+TensorBoard sorts its cards by tag and unfolds the first two groups. So the main curves are
+repeated under `curves/`, which comes first and starts with the lecture's graph of δ.
 """
 
-import itertools
 import time
-import warnings
-from collections.abc import Callable, Sequence
-from dataclasses import asdict
-from os import PathLike
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-from tensorboard.compat.proto.event_pb2 import Event
-from tensorboard.compat.proto.summary_pb2 import Summary
-from tensorboard.plugins.hparams.summary_v2 import hparams_pb
-from tensorboard.summary.writer.record_writer import RecordWriter
 
-from torch_neuron.layers import Layer, matrices
+from torch_neuron.engines.batches import BLOCK
+from torch_neuron.engines.contract import Job
+from torch_neuron.engines.manual import ManualEngine
+from torch_neuron.layers import matrices
+from torch_neuron.network import neurons_of
+from torch_neuron.settings import SGD_ONLY
 from torch_neuron.tensors import Array
-from torch_neuron.training.run import Run
+from torch_neuron.training.events import EventFile
+from torch_neuron.training.history import has_few_weights
+from torch_neuron.training.problem import Problem
+from torch_neuron.training.run import Run, form_of
 
-SHORT_RUN = 1000  # epochs that are all logged: as many as TensorBoard shows
-POINTS_A_DOUBLING = 16  # in a longer run, from each epoch to its double
-HISTOGRAMS_A_DOUBLING = 2
+SHORT_RUN = 1000  # Up to this many epochs are all logged. TensorBoard shows no more points.
+POINTS_A_DOUBLING = 16  # In a longer run, from each epoch to its double.
+LAYER_POINTS_A_DOUBLING = 2  # For the histograms, and for each layer's δ.
+SAMPLE_ROWS = 256  # The most rows on which each layer's δ is measured.
 FLUSH_SECONDS = 2.0
 CURVES = ("loss", "error", "delta", "updates", "mistakes", "accuracy")
+MAIN_CURVES = ("delta", "loss", "val_loss")
+RESULTS = ("loss", "accuracy", "val_loss", "val_accuracy", "epochs")
 
 
-def new_folder(parent: str | PathLike[str], name: str) -> Path:
-    """A folder that no other run has, even one that starts at the same moment."""
-    try:
-        Path(parent).mkdir(parents=True, exist_ok=True)
-        stem = f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
-        for count in itertools.count(1):
-            folder = Path(parent, stem if count == 1 else f"{stem}-{count}")
-            try:
-                folder.mkdir()
-            except FileExistsError:
-                continue
-            break
-    except OSError as error:
-        raise ValueError(f"cannot log to {str(parent)!r}: {error.strerror}") from None
-    return folder
+def is_spaced(epochs: Array, points: int) -> Array:
+    """Which of `epochs` to keep, for `points` between each power of two and the next."""
+    _, bits = np.frexp(epochs)
+    power_of_two = 2 ** np.maximum(bits.astype(np.int64) - 1, 0)
+    gap = np.maximum(1, power_of_two // points)
+    return np.asarray(epochs % gap == 0)
 
 
-def spaced(epochs: Array, points: int) -> Array:
-    """Which of `epochs` to keep for `points` between each power of two and the next."""
-    return np.asarray(
-        epochs % np.maximum(1, (1 << np.frexp(epochs)[1].astype(np.int64)) // (2 * points)) == 0
-    )
+def is_logged(epochs: Array, total: int) -> Array:
+    """Which of `epochs` get a point in a run of `total` epochs."""
+    if total <= SHORT_RUN:
+        return np.ones(epochs.shape, bool)
+    return is_spaced(epochs, POINTS_A_DOUBLING)
 
 
-def _tag(column: str) -> str:
-    if column.startswith("val_"):
-        return f"validation/{column.removeprefix('val_')}"
-    return f"train/{column}" if column in CURVES else f"weights/{column}"
+def tagged(columns: Mapping[str, Any]) -> dict[str, Any]:
+    """Columns of a history, each under its tag."""
+    scalars = {}
+    for name, value in columns.items():
+        if name in MAIN_CURVES:
+            scalars[f"curves/{name}"] = value
+        if name.startswith("val_"):
+            scalars[f"validation/{name.removeprefix('val_')}"] = value
+        elif name in CURVES:
+            scalars[f"train/{name}"] = value
+        else:
+            scalars[f"weights/{name}"] = value
+    return scalars
+
+
+class Point(NamedTuple):
+    """One epoch that waits to be written."""
+
+    when: float
+    row: Any  # Its row of the history.
+    params: Array | None  # None unless its layers are logged too.
 
 
 class Board:
-    def __init__(
-        self, parent: str | PathLike[str], label: str, first: int, layers: Sequence[Layer]
-    ) -> None:
-        self.layers = layers
-        self.failed = False
-        self.folder = new_folder(parent, label)
-        self.file = (self.folder / f"events.out.tfevents.{int(time.time())}").open("xb")
-        self.writer = RecordWriter(self.file)
-        self._write_event(Event(wall_time=time.time(), file_version="brain.Event:2"))
-        self.first, self.flushed = first, time.time()
-        # Epochs wait here until it is known whether the run is short: (time, row, weights or None).
-        self.waiting: list[tuple[float, Any, Array | None]] = []
-        self.latest: tuple[float, Any, Array | None] | None = None
+    """The log of one run, which starts after `first` whole epochs."""
+
+    def __init__(self, folder: Path, problem: Problem, job: Job, first: int = 0) -> None:
+        self.folder = folder
+        self.problem = problem
+        self.job = job
+        self.first = first
+        self.file = EventFile(folder)
+        self.logs_layers = len(job.layers) > 1 or not has_few_weights(job.layers)
+        self.flushed = time.time()
+        self.waiting: list[Point] = []  # Epochs wait here until it is known if the run is short.
+        self.latest: Point | None = None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._flush()
-        self._attempt(self.file.close)
-
-    def _attempt(self, action: Callable[[], object]) -> None:
-        """A full disk ends the log, but it must not end the run."""
-        try:
-            action()
-        except OSError as error:
-            if not self.failed:
-                warnings.warn(f"the log in {self.folder} ends early: {error}", stacklevel=1)
-            self.failed = True
-
-    def _write_event(self, event: Any) -> None:
-        if not self.failed:
-            self._attempt(lambda: self.writer.write(event.SerializeToString()))
+        self.flush()
 
     def add(self, rows: Array, params: Array) -> None:
         """Take some epochs' history, and the parameters after each."""
-        now, count = time.time(), rows["epoch"] - self.first
-        many = not any(name.startswith(("w1", "h1_")) for name in rows.dtype.names or ())
-        drawn = spaced(count, HISTOGRAMS_A_DOUBLING) & many
-        for i in np.flatnonzero((count <= SHORT_RUN) | spaced(count, POINTS_A_DOUBLING)):
-            self.waiting.append((now, rows[i], params[i].copy() if drawn[i] else None))
-        self.latest = now, rows[-1], params[-1] if many else None
+        now = time.time()
+        epochs = rows["epoch"] - self.first
+        may_be_logged = (epochs <= SHORT_RUN) | is_spaced(epochs, POINTS_A_DOUBLING)
+        chosen = np.flatnonzero(may_be_logged)
+        with_layers = is_spaced(epochs[chosen], LAYER_POINTS_A_DOUBLING) & self.logs_layers
+        for i, has_layers in zip(chosen, with_layers, strict=True):
+            self.waiting.append(Point(now, rows[i], params[i].copy() if has_layers else None))
+        self.latest = Point(now, rows[-1], params[-1] if self.logs_layers else None)
         if now - self.flushed > FLUSH_SECONDS:
-            self._flush()
+            self.flush()
 
-    def _flush(self) -> None:
-        waiting, latest, self.waiting, self.latest = self.waiting, self.latest, [], None
+    def flush(self) -> None:
+        waiting, latest = self.waiting, self.latest
+        self.waiting, self.latest = [], None
         if latest is not None:
-            counts = np.array([row["epoch"] for _, row, _ in waiting], np.int64) - self.first
-            last = latest[1]["epoch"] - self.first
-            wanted = (spaced(counts, POINTS_A_DOUBLING) | (last <= SHORT_RUN)) & (counts != last)
-            tags = [_tag(name) for name in latest[1].dtype.names[1:]]
-            for when, row, weights in [*itertools.compress(waiting, wanted), latest]:
-                epoch, *values = row.item()
-                self._write(when, epoch, dict(zip(tags, values, strict=True)), weights)
-        self._attempt(self.file.flush)
+            epochs = np.array([point.row["epoch"] for point in waiting], np.int64) - self.first
+            total = latest.row["epoch"] - self.first
+            for i in np.flatnonzero(is_logged(epochs, total) & (epochs < total)):
+                self._write(waiting[i])
+            self._write(latest)
+        self.file.flush()
         self.flushed = time.time()
 
-    def _write(
-        self, when: float, step: int, scalars: dict[str, Any], weights: Array | None = None
-    ) -> None:
-        event = Event(wall_time=when, step=step)
-        for tag, value in scalars.items():
-            event.summary.value.add(tag=tag, simple_value=value)
-        if weights is not None:
-            for number, matrix in enumerate(matrices(self.layers, weights), 1):
-                tag = "weights" if number == len(self.layers) else f"weights/h{number}"
-                values = matrix[:, :-1].astype(float).ravel()
-                _histogram(event.summary.value.add(tag=tag).histo, values)
-        self._write_event(event)
-
     def finish(self, run: Run) -> None:
-        """The figures of the weights returned, and the settings for the HParams tab."""
-        self._flush()
-        final: dict[str, float] = {}
-        for prefix, scores in (("", run.scores), ("val_", run.validation)):
-            named = {} if scores is None else asdict(scores)
-            final |= {prefix + name: value for name, value in named.items() if value is not None}
+        """Log how a `fit` ended."""
+        self.flush()
+        figures: dict[str, Any] = {"epochs": run.epochs}
+        if run.scores is not None:
+            figures |= asdict(run.scores)
+        if run.validation is not None:
+            figures |= {f"val_{name}": value for name, value in asdict(run.validation).items()}
         if run.settings.goal is not None and run.stop in ("converged", "saturated"):
             # The lecture's last iteration computes δ, finds it small enough, and makes no update.
-            self._write(time.time(), run.epochs + 1, {_tag(n): final[n] for n in CURVES[:3]})
-        shown = ("loss", "accuracy", "val_loss", "val_accuracy")
-        results = {f"final/{name}": final[name] for name in shown if name in final}
-        self._write(time.time(), run.epochs, results | {"final/epochs": run.epochs})
-        facts = asdict(run.settings) | run.layers[-1] | {"backend": run.backend, "stop": run.stop}
-        facts["batch_size"] = facts["batch_size"] or 0  # a column must keep one type: 0 is all rows
-        summary: Summary = hparams_pb(
-            {k: v for k, v in facts.items() if v is not None}, self.folder.name
+            last_test = {name: figures[name] for name in ("loss", "error", "delta")}
+            self.file.add_scalars(run.epochs + 1, tagged(last_test))
+        self.add_results(figures, {"backend": run.backend, "stop": run.stop})
+
+    def add_results(self, figures: Mapping[str, Any], more_hparams: Mapping[str, Any]) -> None:
+        """The figures of the weights returned, and the settings for the HParams tab."""
+        shown = [name for name in RESULTS if figures.get(name) is not None]
+        self.file.add_scalars(
+            figures["epochs"], {f"trained/{name}": figures[name] for name in shown}
         )
-        self._write_event(Event(wall_time=time.time(), summary=summary))
+        hparams = self._hparams() | dict(more_hparams)
+        self.file.add_hparams({name: value for name, value in hparams.items() if value is not None})
+
+    def _hparams(self) -> dict[str, Any]:
+        settings = self.problem.settings
+        *hidden, last = neurons_of(self.problem.model)
+        hparams = asdict(settings) | form_of(last)
+        hparams["in_features"] = self.job.layers[0].inputs
+        if hidden:
+            hparams["hidden"] = ", ".join(f"{n.out_features} {n.activation}" for n in hidden)
+        if settings.optimizer == "lbfgs":
+            hparams |= dict.fromkeys(SGD_ONLY)
+        hparams["batch_size"] = self.job.batch_size  # For a full batch, the number of rows.
+        return hparams
+
+    def _write(self, point: Point) -> None:
+        columns = dict(zip(point.row.dtype.names, point.row.item(), strict=True))
+        epoch = columns.pop("epoch")
+        self.file.add_scalars(epoch, tagged(columns), point.when)
+        if point.params is not None:
+            self._write_layers(epoch, point.params, point.when)
+
+    def _write_layers(self, epoch: int, params: Array, when: float) -> None:
+        """A histogram of each layer's weights and, in a network, the size of each layer's δ."""
+        weights = [matrix[:, :-1] for matrix in matrices(self.job.layers, params)]
+        if len(weights) == 1:
+            self.file.add_histogram(epoch, "weights", weights[0])
+            return
+        names = [*(f"h{number}" for number in range(1, len(weights))), "output"]
+        sizes = self._sample.delta_sizes(params)
+        scalars = {}
+        for name, w, size in zip(names, weights, sizes, strict=True):
+            self.file.add_histogram(epoch, f"weights/{name}", w)
+            scalars[f"delta/{name}"] = size
+        self.file.add_scalars(epoch, scalars, when)
+
+    @cached_property
+    def _sample(self) -> ManualEngine:
+        """An engine for some evenly spaced rows. The compiled ones do not keep a hidden δ."""
+        job, data = self.job, self.job.data
+        widest = max(max(layer.inputs, layer.outputs) for layer in job.layers)
+        most_rows = max(1, min(SAMPLE_ROWS, BLOCK // widest))
+        step = -(-data.rows // most_rows)
+        targets = None if data.targets is None else data.targets[::step]
+        sample = replace(data, inputs=data.inputs[::step], targets=targets, sample_weight=None)
+        return ManualEngine(replace(job, data=sample))
 
 
-def _histogram(proto: Any, values: Array) -> None:
-    low, high = values.min(), values.max()
-    bins = 30 if high - low > 1e-9 * max(-low, high) else 1
-    edges = np.linspace(low, high, bins + 1)
-    counts = np.bincount(np.searchsorted(edges[1:-1], values), minlength=bins)
-    proto.min, proto.max, proto.num = low, high, len(values)
-    proto.sum, proto.sum_squares = values.sum(), np.square(values).sum()
-    proto.bucket_limit.extend(edges[1:].tolist())
-    proto.bucket.extend(counts.tolist())
+def log_difference(folder: Path, differences: Array) -> None:
+    """Add to a run's log how far its weights were from another run's after each epoch, from 0."""
+    file = EventFile(folder)
+    epochs = np.arange(len(differences))
+    chosen = is_logged(epochs, epochs[-1])
+    chosen[-1] = True
+    for epoch in np.flatnonzero(chosen[1:]) + 1:
+        file.add_scalars(int(epoch), {"difference/weights": differences[epoch]})
+    file.flush()

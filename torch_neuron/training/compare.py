@@ -16,11 +16,12 @@ import torch
 from torch_neuron import checks
 from torch_neuron.engines.autograd import AutogradEngine
 from torch_neuron.engines.contract import DELTA, Epochs, Job
-from torch_neuron.network import Model, params_of
+from torch_neuron.network import Model, layers_of, params_of
 from torch_neuron.settings import Settings
 from torch_neuron.tensors import Array
 from torch_neuron.training.fit import ONE_TRIAL, start_training, train
 from torch_neuron.training.lbfgs import Lbfgs
+from torch_neuron.training.log_folders import check_log_name, name_of
 from torch_neuron.training.loop import Training
 from torch_neuron.training.objective import Objective
 from torch_neuron.training.problem import Problem, check_problem
@@ -80,6 +81,7 @@ def compare(
     validation: tuple[Any, Any] | None = None,
     sample_weight: Any = None,
     log_dir: str | PathLike[str] | None = None,
+    log_name: str | None = None,
     progress: bool = True,
     **settings: Any,
 ) -> Comparison:
@@ -98,18 +100,26 @@ def compare(
     if tolerance is not None:
         tolerance = checks.number("tolerance", tolerance, least=0)
     chosen = Settings().changed(**settings)
+    check_log_name(log_name, log_dir)
     problem = check_problem(neuron, inputs, targets, chosen, validation, sample_weight)
+    log_name = log_name or name_of(layers_of(neuron), problem.settings)
 
     def run_freely(**changes: str) -> tuple[Run, Array]:
         path = [params_of(neuron)[None]]
         own = Problem(copy.deepcopy(neuron), *problem[1:3], problem.settings.changed(**changes))
-        run = train(own, None, log_dir, progress, lambda _, params: path.append(params))
+        name = f"{log_name} {own.settings.method}"
+        run = train(own, None, log_dir, progress, lambda _, params: path.append(params), name)
         return run, np.concatenate(path)
 
     manual, manual_path = run_freely()
     autograd, autograd_path = run_freely(method="autograd", backend="torch")
     shared = min(len(manual_path), len(autograd_path))
-    drift = float(np.abs(manual_path[:shared] - autograd_path[:shared]).max())
+    differences = np.abs(manual_path[:shared] - autograd_path[:shared]).max(1)
+    drift = float(differences.max())
+    if autograd.log_dir is not None:
+        from torch_neuron.training.board import log_difference
+
+        log_difference(autograd.log_dir, differences)
 
     training, state = start_training(problem)
     if isinstance(training, Lbfgs):

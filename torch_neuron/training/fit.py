@@ -18,6 +18,7 @@ from torch_neuron.training import history, snapshots
 from torch_neuron.training.divergence import starting_scale
 from torch_neuron.training.history import Scores
 from torch_neuron.training.lbfgs import Lbfgs
+from torch_neuron.training.log_folders import check_log_name, name_of, new_folder
 from torch_neuron.training.loop import Segment, Training
 from torch_neuron.training.problem import Problem, check_problem, make_job
 from torch_neuron.training.progress import progress_bar
@@ -37,6 +38,7 @@ def fit(
     validation: tuple[Any, Any] | None = None,
     sample_weight: Any = None,
     log_dir: str | PathLike[str] | None = None,
+    log_name: str | None = None,
     resume: Run | None = None,
     progress: bool = True,
     **settings: Any,
@@ -48,7 +50,8 @@ def fit(
     `inputs` is (n, in). `targets` is (n,) or (n, out) values, or for several outputs (n,) class
     indices. `settings` are the fields of `Settings`. `validation` is a pair (inputs, targets) to
     score after each epoch. With `log_dir` the run is logged for TensorBoard, in a new folder
-    inside it. `resume` continues a run for `epochs` more, under its settings unless given anew.
+    inside it, which `log_name` may name. `resume` continues a run for `epochs` more, under its
+    settings unless given anew.
 
     With `optimizer="lbfgs"` it goes to the minimum of the rule's loss and the weight decay instead,
     and each iteration is an epoch.
@@ -64,8 +67,9 @@ def fit(
     if resume is not None and not isinstance(resume, Run):
         raise ValueError(f"resume must be the Run that fit returned, not {type(resume).__name__}")
     chosen = (Settings() if resume is None else resume.settings).changed(**settings)
+    check_log_name(log_name, log_dir)
     problem = check_problem(neuron, inputs, targets, chosen, validation, sample_weight)
-    run = train(problem, resume, log_dir, progress)
+    run = train(problem, resume, log_dir, progress, log_name=log_name)
     if run.stop == "diverged":
         raise DivergenceError(run)
     return run
@@ -103,7 +107,7 @@ def train(
     log_dir: str | PathLike[str] | None = None,
     progress: bool = True,
     callback: Callback | None = None,
-    label: str | None = None,
+    log_name: str | None = None,
 ) -> Run:
     """`fit` on a checked problem. Divergence is returned as a stop like any other."""
     training, state = start_training(problem, resume)
@@ -120,10 +124,8 @@ def train(
         if log_dir is not None:
             from torch_neuron.training.board import Board
 
-            if label is None:
-                label = f"{settings.rule}-{settings.method}"
-                label += "-lbfgs" if settings.optimizer == "lbfgs" else ""
-            board = stack.enter_context(Board(log_dir, label, first, training.job.layers))
+            folder = new_folder(log_dir, log_name or name_of(training.job.layers, settings))
+            board = stack.enter_context(Board(folder, problem, training.job, first))
             callbacks.append(board.add)
         show = stack.enter_context(progress_bar("epochs", settings.epochs, progress))
 

@@ -57,10 +57,14 @@ def validation_columns(metrics: Array | None, data: Data | None) -> dict[str, Ar
     return {f"val_{name}": named[name] for name in ("loss", "error", "accuracy") if name in named}
 
 
+def has_few_weights(layers: Sequence[Layer]) -> bool:
+    count = sum(layer.size if layer.has_bias else layer.inputs * layer.outputs for layer in layers)
+    return count <= FEW_WEIGHTS
+
+
 def weight_columns(layers: Sequence[Layer], params: Array) -> dict[str, Array]:
     """A column for each parameter in `params` (epochs, n), if they are few."""
-    count = sum(layer.size if layer.has_bias else layer.inputs * layer.outputs for layer in layers)
-    if count > FEW_WEIGHTS:
+    if not has_few_weights(layers):
         return {}
     return {name: params[:, place] for name, place in param_names(layers).items()}
 

@@ -35,6 +35,7 @@ class Segment(NamedTuple):
     params: Array  # (epochs, trials, ...), like the metrics. A stopped trial has spare epochs.
     metrics: Array
     validation: Array | None
+    path: State | None = None  # The whole state after each epoch, if there was one.
 
 
 class Training:
@@ -172,7 +173,7 @@ class Training:
         if self.stopping.may_cycle:
             state = state._replace(anchor=cycles.next_anchor(before, path, at))
         state = state.where(at >= 0, before)
-        return Segment(trials, state, stop, trace.params, trace.metrics, judged)
+        return Segment(trials, state, stop, trace.params, trace.metrics, judged, path)
 
     def _score(self, metrics: Array) -> Array:
         """What makes an epoch the best. Lower is better."""

@@ -5,21 +5,20 @@ import math
 import zlib
 from collections.abc import Sized
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from torch_neuron import checks
 from torch_neuron.layers import learnable
-from torch_neuron.network import Model, layers_of, params_of, set_params, starting_params
+from torch_neuron.network import Model, layers_of, params_of, starting_params
 from torch_neuron.settings import GRID, Settings
 from torch_neuron.tensors import Array
 from torch_neuron.training import blocks, ranks
 from torch_neuron.training.divergence import starting_scale
-from torch_neuron.training.fit import train
 from torch_neuron.training.history import as_records
 from torch_neuron.training.inputs import sample_of
+from torch_neuron.training.log_folders import check_log_name, name_of, new_folder
 from torch_neuron.training.loop import Training
 from torch_neuron.training.problem import Problem, check_model, check_problem, make_job
 from torch_neuron.training.progress import progress_bar
@@ -38,6 +37,7 @@ def sweep(
     validation: tuple[Any, Any] | None = None,
     sample_weight: Any = None,
     log_dir: str | PathLike[str] | None = None,
+    log_name: str | None = None,
     log_best: int = 20,
     distributed: bool = True,
     progress: bool = True,
@@ -48,8 +48,9 @@ def sweep(
     Every trial is the `fit` of a copy of `neuron` with those settings; one that diverges is marked.
     With `fresh_weights` it starts instead from the weights that `Neuron` or `Network` draws
     from its seed.
-    `log_dir` gets a TensorBoard run for each of the `log_best` best trials. Under `torchrun` the
-    ranks share the trials unless `distributed` is false, and each returns the whole result.
+    `log_dir` gets a folder, which `log_name` may name, with a TensorBoard run for each of the
+    `log_best` best trials. Under `torchrun` the ranks share the trials unless `distributed` is
+    false, and each returns the whole result.
 
     >>> from torch_neuron import Neuron
     >>> result = sweep(Neuron.from_weights([0.4, -0.1]), [[1, 1]], [1], lr=0.45,
@@ -58,6 +59,7 @@ def sweep(
     (0.9, 15)
     """
     check_model(neuron)
+    check_log_name(log_name, log_dir)
     log_best = checks.whole("log_best", log_best, 0)
     axes = {name: settings.pop(name, getattr(Settings, name)) for name in GRID}
     grid = _grid(axes, len(params_of(neuron)))
@@ -75,11 +77,10 @@ def sweep(
     training = Training(problem, job, starting_scale(job, starts)[which], chosen.epochs)
     folder = None
     if log_dir is not None and team.rank == 0:
-        from torch_neuron.training.board import new_folder
+        folder = new_folder(log_dir, log_name or f"sweep {name_of(job.layers, problem.settings)}")
 
-        folder = new_folder(log_dir, "sweep")
-
-    own_blocks = blocks.split(training, team.size)[team.rank :: team.size]
+    all_blocks = blocks.split(training, team.size)
+    own_blocks = all_blocks[team.rank :: team.size]
     with progress_bar("trials", sum(map(len, own_blocks)), progress and team.rank == 0) as show:
         own_parts = blocks.train_all(training, own_blocks, show)
     columns = _in_trial_order([part for parts in team.gather(own_parts) for part in parts])
@@ -87,8 +88,9 @@ def sweep(
     table = as_records({"trial": columns["trial"]} | grid | columns)
     result = Sweep(table, params, copy.deepcopy(neuron), problem.settings, folder)
     if folder is not None:
-        for trial in result.ranked(log_best):
-            _log_trial(problem, trial, initial[trial["trial"]], folder)
+        from torch_neuron.training.sweep_log import log_trials
+
+        log_trials(folder, problem, training, all_blocks, result.ranked(log_best))
     return result
 
 
@@ -153,12 +155,3 @@ def _in_trial_order(parts: list[dict[str, Array]]) -> dict[str, Array]:
         for name, column in part.items():
             columns[name][part["trial"]] = column
     return columns
-
-
-def _log_trial(problem: Problem, trial: dict[str, Any], initial: Array, folder: Path) -> None:
-    """The trials keep no history, so the few that are logged are trained again, alone."""
-    model = copy.deepcopy(problem.model)
-    set_params(model, initial)
-    settings = problem.settings.changed(**{name: trial[name] for name in GRID})
-    alone = problem._replace(model=model, settings=settings)
-    train(alone, log_dir=folder, progress=False, label=f"trial-{trial['trial']}")
