@@ -78,6 +78,22 @@ def test_a_network_that_blows_up_keeps_finite_weights(activation, stack_engine):
     assert np.abs(flat(network)).max() < 1e6
 
 
+def test_a_very_deep_network_is_not_taken_for_a_diverged_one():
+    network = Network(10, *[64] * 60, 1, hidden_activation="relu", seed=0)
+    _, x, t = problem("sigmoid", 8, 10)
+    run = fit(network, x, t, lr=1e-3, epochs=3, backend="torch")
+    assert run.stop == "max_epochs" and run.scores.loss < run.history["loss"][0]
+
+
+def test_a_hook_may_watch_the_output_but_not_change_it():
+    neuron = Neuron(2, seed=0)
+    neuron.register_forward_hook(lambda module, x, y: None)
+    assert fit(neuron, GATE, XOR, epochs=1).epochs == 1
+    neuron.register_forward_hook(lambda module, x, y: 1 - y)
+    with pytest.raises(ValueError, match="a forward hook changes"):
+        fit(neuron, GATE, XOR)
+
+
 class Doubled(Neuron):
     def forward(self, x):
         return 2 * super().forward(x)

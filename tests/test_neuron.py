@@ -80,6 +80,21 @@ def test_it_is_an_ordinary_module(activation):
     assert neuron.weight.grad.any()
 
 
+@pytest.mark.filterwarnings("ignore:.*jit.*")
+@pytest.mark.parametrize("activation", ["step", "relu"])
+def test_a_traced_or_exported_neuron_takes_any_number_of_rows(activation):
+    neuron, few, many = Neuron(2, 3, activation, seed=0), torch.rand(4, 2), torch.rand(70_000, 2)
+    exported = torch.export.export(neuron, (few,), dynamic_shapes=({0: torch.export.Dim("n")},))
+    for graph in (torch.jit.trace(neuron, few), exported.module()):
+        assert torch.equal(graph(many), neuron(many))
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_a_missing_input_gives_no_output(activation):
+    with torch.no_grad():
+        assert Neuron(2, 2, activation)(torch.tensor([1, math.nan])).isnan().all()
+
+
 @pytest.mark.parametrize(("activation", "t"), [("step", AND), ("sign", [-1, -1, -1, 1])])
 def test_the_surrogate_gradient_makes_a_plain_loop_the_perceptron_rule(activation, t):
     neuron = Neuron.from_weights([0.31, -0.17], 0.05, activation)

@@ -16,6 +16,7 @@ def step(a: Tensor) -> Tensor:
 
 
 def step_firing(a: Tensor) -> Tensor:
+    """The step of a neuron that fires at its threshold."""
     return where(a >= 0, ones_like(a), 0.0)
 
 
@@ -24,6 +25,7 @@ def sign(a: Tensor) -> Tensor:
 
 
 def sign_firing(a: Tensor) -> Tensor:
+    """The sign of a neuron that fires at its threshold."""
     return where(a >= 0, ones_like(a), -1.0)
 
 
@@ -48,6 +50,7 @@ def relu(a: Tensor) -> Tensor:
 
 
 def relu_slope(y: Tensor) -> Tensor:
+    """1 where the output is above 0, and 0 elsewhere."""
     return step(y)
 
 
@@ -93,6 +96,8 @@ class Activation(NamedTuple):
 
 
 # A hard activation is flat. Its unit slope is the surrogate that `Neuron.forward` passes back.
+# The slope of a softmax is never used, because its rule needs none.
+# An entry starts with its name, f, the slope, the lowest and highest y, and the default rule.
 ACTIVATIONS = {
     activation.name: activation
     for activation in (

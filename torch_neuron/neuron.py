@@ -107,6 +107,7 @@ class Neuron(nn.Module):
         return entry
 
     def forward(self, x: Any) -> Tensor:
+        """y = f(gain·z)."""
         z = self.z(x)
         activation = self.formulas
         y = activation.f(z if self.gain == 1 else self.gain * z)
@@ -122,7 +123,7 @@ class Neuron(nn.Module):
     def z(self, x: Any) -> Tensor:
         """net − threshold. Where that is a tie on paper, it is exactly a tie here."""
         x = self._as_inputs(x)
-        z = linear(x, self.weight, self.bias)
+        z = self.net(x)
         if self.threshold:
             z = z - self.threshold
         if not self.formulas.has_ties:
@@ -136,7 +137,7 @@ class Neuron(nn.Module):
         b = None if self.bias is None else self.bias.detach().abs()
         if is_sparse(x):
             size = linear(abs(x), w, b)
-        elif x.ndim == 2 and x.numel() > BLOCK and x.is_cpu:
+        elif _is_long_table(x):
             blocks = x.detach().split(max(1, BLOCK // self.in_features))
             size = torch.cat([linear(block.abs(), w, b) for block in blocks])
         else:
@@ -177,10 +178,15 @@ def linear(x: Any, w: Tensor, b: Tensor | None) -> Tensor:
     return net if b is None else net + b.detach()
 
 
+def _is_long_table(x: Tensor) -> bool:
+    """A graph that is being traced or exported must serve any number of rows, so it never is."""
+    if torch.compiler.is_compiling() or torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
+        return False
+    return x.ndim == 2 and x.numel() > BLOCK and x.is_cpu
+
+
 def with_gradient_of(source: Tensor, value: Tensor) -> Tensor:
     """`value`, through which gradients flow as if it were `source`."""
-    if not torch.is_grad_enabled():
-        return value
     return value + (source - source.detach())
 
 

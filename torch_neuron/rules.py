@@ -17,14 +17,17 @@ from torch_neuron.activations import ACTIVATIONS, Activation
 
 
 def perceptron(t: Tensor, y: Tensor, z: Tensor, dy_dz: Tensor, gain: float, m: float) -> Tensor:
+    """0 on a right row. On a wrong one it pushes z towards the target."""
     return t - y
 
 
 def perceptron_loss(t: Tensor, y: Tensor, z: Tensor, gain: float, m: float) -> Tensor:
+    """How far z lies on the wrong side of 0. It is 0 on a right row, where y = t."""
     return (y - t) * z
 
 
 def margin(t: Tensor, y: Tensor, z: Tensor, dy_dz: Tensor, gain: float, m: float) -> Tensor:
+    """Like the perceptron rule, but it pushes until z is more than m on the right side."""
     return where(t * z <= m, t, 0.0)
 
 
@@ -33,6 +36,7 @@ def hinge_loss(t: Tensor, y: Tensor, z: Tensor, gain: float, m: float) -> Tensor
 
 
 def delta(t: Tensor, y: Tensor, z: Tensor, dy_dz: Tensor, gain: float, m: float) -> Tensor:
+    """The lecture's δ: the error times the slope of the activation."""
     return (t - y) * dy_dz
 
 
@@ -42,6 +46,7 @@ def delta_loss(t: Tensor, y: Tensor, z: Tensor, gain: float, m: float) -> Tensor
 
 
 def adaline(t: Tensor, y: Tensor, z: Tensor, dy_dz: Tensor, gain: float, m: float) -> Tensor:
+    """The error of z itself, before the activation."""
     return t - z
 
 
@@ -51,6 +56,7 @@ def adaline_loss(t: Tensor, y: Tensor, z: Tensor, gain: float, m: float) -> Tens
 
 
 def logistic(t: Tensor, y: Tensor, z: Tensor, dy_dz: Tensor, gain: float, m: float) -> Tensor:
+    """The slope of the activation cancels against that of the cross-entropy."""
     return gain * (t - y)
 
 
@@ -62,10 +68,12 @@ def binary_cross_entropy(t: Tensor, y: Tensor, z: Tensor, gain: float, m: float)
 
 
 def cross_entropy(t: Tensor, y: Tensor, z: Tensor, gain: float, m: float) -> Tensor:
+    """−t·log y, for the y of a softmax."""
     return -t * log_softmax(gain * z, -1)
 
 
 def hebb(t: Tensor, y: Tensor, z: Tensor, dy_dz: Tensor, gain: float, m: float) -> Tensor:
+    """It strengthens the active inputs, whether or not the output was right."""
     return t
 
 

@@ -1,6 +1,7 @@
 """`compare` passes two right methods however a run amplifies rounding, and fails a wrong one."""
 
 import pytest
+import torch
 from sklearn.datasets import load_breast_cancer
 
 from tests.common import flat, problem
@@ -38,6 +39,24 @@ def test_a_wrong_formula_is_caught(activation, rule, backend, dtype, monkeypatch
     result = compare(*problem(activation, dtype=dtype), rule=rule, epochs=2, backend=backend)
     assert (result.agree, result.parted_at) == (False, (1, 1))
     assert result.max_difference > 1e-3
+
+
+def test_large_inputs_in_float32_do_not_hide_a_delta_of_the_wrong_sign(monkeypatch):
+    backwards = RULES["logistic"]._replace(delta=lambda t, y, *_: y - t)
+    monkeypatch.setitem(RULES, "logistic", backwards)
+    x, t = load_breast_cancer(return_X_y=True)
+    settings = {"rule": "logistic", "lr": 0.45, "momentum": 0.9, "backend": "torch", "epochs": 2}
+    assert not compare(Neuron(30, seed=0), x[:30], t[:30], **settings).agree
+
+
+def test_a_tiny_lr_does_not_hide_a_missing_hidden_delta(monkeypatch):
+    def last_only(*arguments):
+        hidden, last = BACKWARD(*arguments)
+        return [0 * hidden, last]
+
+    monkeypatch.setattr(reference, "backward", last_only)
+    data = problem("sigmoid", hidden=(3,), dtype=torch.float32)
+    assert not compare(*data, lr=1e-5, epochs=1, backend="torch").agree
 
 
 def test_a_dropped_momentum_term_is_caught_at_the_second_update(monkeypatch):

@@ -63,6 +63,12 @@ def test_a_sample_weight_of_two_is_a_repeated_row(engine, device):
     np.testing.assert_allclose(run.history["loss"], repeated.history["loss"], atol=1e-15)
 
 
+def test_a_row_of_weight_zero_cannot_spoil_the_loss(engine, device):
+    neuron = Neuron.from_weights([10], None, "identity", dtype=torch.float32, device=device)
+    run = fit(neuron, [[1], [1e19]], [10, 0], sample_weight=[1, 0], epochs=1, **engine)
+    assert run.scores.loss == run.history["loss"][0] == 0
+
+
 @pytest.mark.parametrize("frozen", ["weight", "bias"])
 def test_a_frozen_parameter_stays_frozen(frozen, engine, device):
     neuron, x, t = problem("sigmoid", device=device)

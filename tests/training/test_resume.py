@@ -37,6 +37,14 @@ def test_a_network_carries_on(batch_size, stack_engine, device):
     assert_same_end(*data, 2, 5, momentum=0.9, batch_size=batch_size, **stack_engine)
 
 
+@pytest.mark.parametrize("keep", ["last", "best"])
+def test_patience_starts_again_on_new_validation_rows(keep):
+    neuron = Neuron.from_weights([0], None, "identity")
+    run = fit(neuron, [[1]], [1], validation=([[1]], [0.8]), lr=0.5, patience=3, keep=keep)
+    run = fit(neuron, [[1]], [1], validation=([[1]], [5]), resume=run, epochs=6)
+    assert (run.stop, run.epochs) == ("max_epochs", 11)
+
+
 def test_patience_counts_on():
     neuron, held_out = Neuron.from_weights([0], None, "identity"), ([[1]], [0.8])
     run = fit(neuron, [[1]], [1], validation=held_out, lr=0.5, patience=3, epochs=4)

@@ -58,6 +58,11 @@ def test_a_cycle_with_every_row_right_does_not_call_rows_wrong():
     assert "still need updates" in str(run) and "separab" not in str(run)
 
 
+def test_a_loss_that_blew_up_and_settled_calls_for_a_lower_lr():
+    run = fit(Neuron.from_weights([0]), [[1], [1]], [0, 1], rule="logistic", lr=1000, epochs=3)
+    assert run.scores.loss < 2 * run.history["loss"][0] and "a lower lr" in run.advice
+
+
 def test_a_goal_that_leaves_rows_wrong_says_so():
     run = fit(Neuron(2, seed=0), GATE, XOR, goal=0.2)
     assert run.stop == "converged" and "lets some rows be wrong" in str(run)

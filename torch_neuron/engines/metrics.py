@@ -42,7 +42,7 @@ def metrics_of(
     if sample_weight is not None:
         weight = sample_weight[..., 0]
         counts = weight > 0
-        loss = loss * weight
+        loss = (loss * weight).where(counts, 0.0)
         error = error.where(counts, 0.0)
         delta = delta.where(counts, 0.0)
         wrong = wrong & counts

@@ -137,7 +137,8 @@ def update(
 
 def weighted_sum(x: Tensor, w: Tensor) -> Tensor:
     """w·x + b, where b is the last column of w."""
-    return x @ w[..., :-1].mT + w[..., None, :, -1]
+    weights, bias = w[..., :-1], w[..., -1:]
+    return x @ weights.mT + bias.mT  # `.mT` transposes, so each neuron gets a column.
 
 
 def output_delta(setup: Setup, z: Tensor, y: Tensor, t: Tensor | None) -> Tensor:

@@ -1,7 +1,7 @@
 """`compare` trains by both methods and finds where, if anywhere, they part.
 
 Some runs amplify rounding, so that two right methods drift apart. So the methods are judged one
-update at a time, each made from the same weights and the same previous change.
+update at a time, each made in float64 from the same weights and the same previous change.
 """
 
 import copy
@@ -28,8 +28,9 @@ from torch_neuron.training.problem import Problem, check_problem
 from torch_neuron.training.run import Run
 from torch_neuron.training.state import State
 
-TOLERANCE = {torch.float64: 1e-9, torch.float32: 1e-5}  # As a share of the largest weight.
-MOST_VALUES = 1 << 20  # The parameters or inputs of the updates that are judged together.
+TOLERANCE = 1e-9  # As a share of the largest weight.
+NOTABLE_DRIFT = 1e-4  # Likewise.
+MOST_VALUES = 1 << 20  # The parameters or signals of the updates that are judged together.
 
 
 @dataclass(frozen=True, repr=False)
@@ -49,7 +50,7 @@ class Comparison:
             epoch, update = self.parted_at
             return f"Manual and autograd part at update {update} of epoch {epoch}: {gap}."
         text = f"Manual and autograd agree over {self.manual.epochs:,} epoch(s): {gap}."
-        if self.drift > self.tolerance:
+        if self.drift > NOTABLE_DRIFT * np.abs(self.manual.state.params).max():
             text += (
                 " That is for each update from the same state. Left to run freely they drift "
                 f"{self.drift:.3g} apart, because rounding errors add up and grow in this run."
@@ -121,6 +122,11 @@ def compare(
 
         log_difference(autograd.log_dir, differences)
 
+    if params_of(neuron).dtype != np.float64:
+        # In float32, rounding on large inputs can be as large as a wrong δ, and would hide it.
+        wide = copy.deepcopy(neuron)
+        wide = (wide.cpu() if next(wide.parameters()).is_mps else wide).double()
+        problem = check_problem(wide, inputs, targets, chosen, validation, sample_weight)
     training, state = start_training(problem)
     if isinstance(training, Lbfgs):
         gaps, allowed = _gradient_differences(training, manual_path)
@@ -129,18 +135,33 @@ def compare(
         first = None if agree else (int((gaps > tolerance).argmax()) + 1, 1)
         return Comparison(agree, float(gaps.max()), tolerance, first, drift, manual, autograd)
 
-    if tolerance is None:
-        tolerance = _relative_tolerance(training.job) * float(np.abs(manual_path).max())
-    witness = AutogradEngine(training.job)
-    largest, parted_at = 0.0, None
     # If the manual run diverged in its first epoch and autograd's did not, that epoch shows why.
-    for updates in each_update(training, state, manual.epochs or min(autograd.epochs, 1)):
+    epochs = manual.epochs or min(autograd.epochs, 1)
+    largest, allowed, parted_at = _judge_updates(training, state, epochs, tolerance)
+    return Comparison(parted_at is None, largest, allowed, parted_at, drift, manual, autograd)
+
+
+def _judge_updates(
+    training: Training, state: State, epochs: int, tolerance: float | None
+) -> tuple[float, float, tuple[int, int] | None]:
+    """The largest difference and its tolerance, and the first update that is beyond its own."""
+    witness, share = AutogradEngine(training.job), _relative_tolerance(training.job)
+    largest, widest, parted_at = 0.0, tolerance or 0.0, None
+    for updates in each_update(training, state, epochs):
         gaps = _differences(witness, updates)
+        # Each update is judged at the size of its own weights, which a wrong δ has yet to inflate.
+        sizes = np.abs(updates.params).max(1)
+        allowed = share * np.fmax(sizes[:-1], sizes[1:])
+        if tolerance is not None:
+            allowed[:] = tolerance
         largest = max(largest, float(gaps.max()))
-        if parted_at is None and (gaps > tolerance).any():
-            epoch, update = updates.numbers[(gaps > tolerance).argmax()].tolist()
-            parted_at = epoch, update
-    return Comparison(parted_at is None, largest, tolerance, parted_at, drift, manual, autograd)
+        if parted_at is None:
+            beyond = np.flatnonzero(gaps > allowed)
+            widest = max(widest, float(allowed.max()))
+            if len(beyond):
+                epoch, update = updates.numbers[beyond[0]].tolist()
+                parted_at, widest = (epoch, update), float(allowed[beyond[0]])
+    return largest, widest, parted_at
 
 
 def _gradient_differences(training: Lbfgs, path: Array) -> tuple[Array, float]:
@@ -158,7 +179,7 @@ def _gradient_differences(training: Lbfgs, path: Array) -> tuple[Array, float]:
         largest_term = manual.metrics[DELTA] * (job.data.radius + 1)
         largest = max(largest, largest_term, np.abs(manual.gradient).max())
     mean_weight = job.data.total_weight / job.data.rows
-    allowed = TOLERANCE[job.dtype] * largest * max(mean_weight, 1)
+    allowed = TOLERANCE * largest * max(mean_weight, 1)
     return np.nan_to_num(gaps, nan=np.inf), float(allowed)
 
 
@@ -166,7 +187,7 @@ def _relative_tolerance(job: Job) -> float:
     """Rounding in z comes back in dw multiplied by about lr·‖x‖², which may be large."""
     weight = 1 if job.data.sample_weight is None else float(job.data.sample_weight.max())
     amplification = float(job.lr[0]) * job.last.gain**2 * (job.data.radius**2 + 1) * weight
-    return max(TOLERANCE[job.dtype], torch.finfo(job.dtype).eps * amplification)
+    return max(TOLERANCE, 16 * torch.finfo(job.dtype).eps * amplification)
 
 
 def _differences(witness: AutogradEngine, updates: Updates) -> Array:
@@ -201,7 +222,8 @@ def _batches(training: Training, epochs: int) -> Iterator[tuple[int, Array, Arra
     """Groups of equal batches: the epoch from 0 where each starts, its numbers and its rows."""
     job, engines = training.job, training.engines
     size, whole = job.batch_size, job.data.rows // job.batch_size
-    most = max(1, MOST_VALUES // max(job.size, size * job.layers[0].inputs))
+    signals = job.layers[0].inputs + sum(layer.outputs for layer in job.layers)
+    most = max(1, MOST_VALUES // max(job.size, size * signals))
     alike = whole == job.batches and training.settings.schedule == "constant"
     epoch = 0
     while epoch < epochs:

@@ -13,7 +13,11 @@ BLOW_UP = 30  # An error this many times the worst that the start allowed is div
 
 
 def largest_z(layers: Sequence[Layer], params: Array, radius: float) -> Array:
-    """A bound on every |z| of the model, for rows with ‖x‖ up to `radius`. `params` is (..., n)."""
+    """How large a |z| can get on rows with ‖x‖ up to `radius`. `params` is (..., n).
+
+    Above an unbounded hidden layer this is an estimate. The strict bound would multiply each
+    layer's worst case, and overflow for a deep network that is perfectly sound.
+    """
     largest = np.zeros(params.shape[:-1])
     input_norm = np.asarray(radius)
     for layer, matrix in zip(layers, matrices(layers, params), strict=True):
@@ -24,12 +28,13 @@ def largest_z(layers: Sequence[Layer], params: Array, radius: float) -> Array:
         if math.isfinite(layer.activation.high):
             input_norm = np.asarray(math.sqrt(layer.outputs))
         elif layer is not layers[-1]:
-            input_norm = layer.gain * np.linalg.vector_norm(z, axis=-1)
+            usual = weight_norm * input_norm[..., None] / math.sqrt(layer.inputs) + np.abs(b)
+            input_norm = layer.gain / layer.activation.start_gain * np.linalg.norm(usual, axis=-1)
     return largest
 
 
 def starting_scale(job: Job, params: Array) -> Array:
-    """A bound on each trial's first errors, which divergence is measured against."""
+    """How large each trial's first errors can be, which divergence is measured against."""
     targets = job.data.targets
     largest_target = 1.0
     if targets is not None and not job.data.classes and math.isinf(job.last.activation.high):

@@ -192,7 +192,22 @@ def start_training(problem: Problem, resume: Run | None = None) -> tuple[Trainin
         planned = resume.epochs + settings.epochs
     if (settings.lr, settings.momentum) != (resume.settings.lr, resume.settings.momentum):
         state = state._replace(anchor=None)  # An old state no longer has the same future.
-    return kind(problem, job, scale, planned), state.fitted_to(settings)
+    training, state = kind(problem, job, scale, planned), state.fitted_to(settings)
+    if settings.patience is not None and not _has_same_validation(training, resume):
+        # Scores on other rows say nothing about these, so patience starts again.
+        best_score = state.best_score if state.best is not None else np.full(1, np.inf)
+        state = state._replace(best_score=best_score, best_epoch=state.epoch)
+    return training, state
+
+
+def _has_same_validation(training: Training, run: Run) -> bool:
+    """Whether the run's last weights score on the validation rows as its history says they did."""
+    data, history_names = training.validation, run.history.dtype.names or ()
+    if data is None or "val_loss" not in history_names or not len(run.history):
+        return False
+    scored = run.state._replace(best=None).kept
+    metrics = training.engines.at(run.epochs - 1).measure(scored[None], data)[0, 0]
+    return bool(np.isclose(Scores.of(metrics, data).loss, run.history["val_loss"][-1], 1e-5, 0))
 
 
 def _check_same_layers(model: Model, run: Run) -> None:

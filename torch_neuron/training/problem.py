@@ -33,6 +33,24 @@ def check_model(model: Model) -> None:
         raise ValueError(f"training needs a float32 or float64 neuron, not {dtype}")
     if not np.isfinite(params_of(model)).all():
         raise ValueError("the neuron has a weight that is NaN or infinite")
+    if any(part._forward_hooks or part._forward_pre_hooks for part in model.modules()):
+        _check_hooks(model)
+
+
+@torch.no_grad()
+def _check_hooks(model: Model) -> None:
+    """Training calls no hook, so a hook may watch the model but must not change its output."""
+    neurons = neurons_of(model)
+    inputs, weight = neurons[0].in_features, neurons[0].weight
+    probe = torch.arange(8 * inputs, device=weight.device).to(weight).sin().view(8, inputs)
+    y = probe
+    for neuron in neurons:
+        y = neuron.forward(y)
+    if not torch.equal(model(probe), y):
+        raise ValueError(
+            "a forward hook changes the model's output, which training here would not follow; "
+            "remove it, or train the model in your own loop"
+        )
 
 
 def check_problem(

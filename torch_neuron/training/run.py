@@ -56,12 +56,15 @@ class Run:
 
     @property
     def summary(self) -> Summary:
+        error = float(self.scale[0])  # No loss of the starting weights can have been above this:
+        worst_start = self.layers[-1]["out_features"] * (error * error + 2 * error)
         return Summary(
             stop=self.stop,
             epochs=self.epochs,
             settings=self.settings,
             scores=self.scores,
             first_loss=float(self.history["loss"][0]) if len(self.history) else None,
+            overshot=bool(self.history["loss"].max(initial=0) > worst_start),
             clean=bool(self.state.clean[0]),
             activation=self.layers[-1]["activation"],
             has_hidden=len(self.layers) > 1,

@@ -24,6 +24,7 @@ class Summary(NamedTuple):
     settings: Settings
     scores: Scores | None
     first_loss: float | None
+    overshot: bool  # Some epoch's loss was far above any that the starting weights could have.
     clean: bool  # The last epoch made no update.
     activation: str  # That of the last layer.
     has_hidden: bool
@@ -96,7 +97,7 @@ class Summary(NamedTuple):
         if self.scores is None or self.first_loss is None or not self._has_minimum:
             return False
         mistake_driven = RULES[str(self.settings.rule)].mistake_driven
-        return not mistake_driven and self.scores.loss > 2 * self.first_loss
+        return not mistake_driven and (self.overshot or self.scores.loss > 2 * self.first_loss)
 
     @property
     def _has_minimum(self) -> bool:
