@@ -161,7 +161,9 @@ def batches(sizes: tuple[int, ...], size: int, rows: int, epochs: int) -> Case:
     # A long run of relu layers amplifies rounding, so the weights are matched after a short one.
     ours, peers = sides(x[: 8 * size], t[: 8 * size], 2)
     for peer in peers.values():
-        same(1e-3)(ours(), peer())
+        # Where a relu's z is within rounding of 0, we take a tie and the peers do not.
+        moved = np.linalg.norm(ours() - params_of(network))
+        assert np.linalg.norm(ours() - peer()) < 0.02 * moved, "results differ"
     return against_the_fastest(*sides(x, t, epochs))
 
 
