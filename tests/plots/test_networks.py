@@ -104,6 +104,12 @@ def test_each_hidden_unit_of_each_layer_gets_its_line_on_request():
     assert labels(ax)[-2:] == ["z = 0 in layer 1", "z = 0 in layer 2"]
 
 
+def test_the_legend_of_a_deep_network_stays_short():
+    ax = plots.boundary(Network(2, *[2] * 9, 1, seed=0), GATE, XOR, hidden_lines=True, ax=new())
+    assert len(hidden_lines(ax)) == 18
+    assert labels(ax)[-3:] == ["z = 0 in layer 1", "z = 0 in layer 2", "z = 0 in later layers"]
+
+
 def test_a_network_with_one_input_shades_an_interval():
     hidden = Neuron.from_weights([[1], [-1]], 0, "relu")
     network = nn.Sequential(hidden, Neuron.from_weights([-1, -0.5], 1))
@@ -199,6 +205,10 @@ def test_the_error_surface_of_a_network_spans_its_two_free_weights():
         (lambda: plots.boundary(nn.Sequential(nn.Linear(2, 1)), GATE, XOR), "not Linear"),
         (lambda: plots.error_surface(large(), GATE, XOR, {}), "has 25 parameter"),
         (lambda: plots.boundary_gif(large(), GATE, XOR, [[1, 2, 3]]), "steps of 25"),
+        (
+            lambda: plots.boundary_gif(large(), GATE, XOR, fit(large(), GATE, XOR, epochs=0)),
+            "first epoch",
+        ),
         (lambda: plots.boundary_gif(large(), GATE, XOR, [Neuron(2)]), r"sizes \[2, 6, 1\]"),
         (
             lambda: plots.boundary_gif(Neuron(2), GATE, XOR, fit(large(), GATE, XOR, epochs=1)),

@@ -23,8 +23,11 @@ LEGEND_ROWS = 15
 MOST_HIDDEN_LINES = 1000
 MOST_NUMBERED_LINES = 8
 NUMBER_GAP = 0.17  # Between the numbers of two lines, in half-widths of the view.
-HIDDEN_COLOURS = ("#7a2048", "#00664a", "#555555")
-HIDDEN_DASHES = ("--", ":", "-.")
+HIDDEN_STYLES = (  # The colour, dashes and label for each hidden layer. Later ones share the last.
+    ("#7a2048", "--", "z = 0 in layer 1"),
+    ("#00664a", ":", "z = 0 in layer 2"),
+    ("#555555", "-.", "z = 0 in later layers"),
+)
 NOTE: dict[str, Any] = {"ha": "center", "fontsize": 11, "backgroundcolor": "white", "zorder": 2.5}
 RING: dict[str, Any] = {"marker": "o", "ms": 20, "mfc": "none", "mec": "black", "mew": 2, "ls": ""}
 
@@ -138,8 +141,7 @@ def _draw_hidden_lines(ax: Axes, scene: Scene, view: View) -> Entries:
     taken: list[Array] = []
     entries: Entries = []
     for depth, lines in enumerate(layers):
-        colour = HIDDEN_COLOURS[depth % len(HIDDEN_COLOURS)]
-        dashes = HIDDEN_DASHES[depth % len(HIDDEN_DASHES)]
+        colour, dashes, label = HIDDEN_STYLES[min(depth, len(HIDDEN_STYLES) - 1)]
         look: dict[str, Any] = {"color": colour, "ls": dashes, "lw": 1.4 if are_few else 0.9}
         for number, line in enumerate(lines, 1):
             ax.add_artist(PathPatch(line, fill=False, zorder=2, **look))
@@ -147,8 +149,10 @@ def _draw_hidden_lines(ax: Axes, scene: Scene, view: View) -> Entries:
             if place is not None:
                 _write_number(ax, place, number, colour)
                 taken.append(place)
-        label = "hidden unit's z = 0" if len(layers) == 1 else f"z = 0 in layer {depth + 1}"
-        entries.append((Line2D([], [], **look), label))
+        if len(layers) == 1:
+            label = "hidden unit's z = 0"
+        if depth < len(HIDDEN_STYLES):
+            entries.append((Line2D([], [], **look), label))
     return entries
 
 

@@ -32,6 +32,8 @@ def _path_of_run(model: Model, run: Run) -> WeightPath:
     trained = [run.layers[0]["in_features"], *(form["out_features"] for form in run.layers)]
     if trained != _sizes(model):
         raise ValueError(f"this run trained layers of the sizes {trained}, not {_sizes(model)}")
+    if run.epochs == 0:
+        raise ValueError("this run ended before its first epoch, so its weights never moved")
     if run.snapshots is not None:
         return WeightPath(np.stack(list(run.snapshots.values())), np.array(list(run.snapshots)))
 

@@ -20,7 +20,7 @@ from torch_neuron.tensors import Array
 CELLS = 200  # Along each side of the view. A region that is narrower than a cell can be missed.
 BORDER = 3  # The cells beyond the view, in which the outlines close without being seen.
 SIDE = CELLS + 2 * BORDER + 1  # The points along each side of the grid.
-HALVINGS = 8
+HALVINGS = 10
 
 
 @contextmanager
