@@ -1,4 +1,4 @@
-"""The single neuron and single-layer perceptron for PyTorch."""
+"""The single neuron, and small networks of them, for PyTorch: exact, explained and fast."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from torch_neuron.training.run import Run as Run
     from torch_neuron.training.sweep import sweep as sweep
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Each name loads on first use, so that `torch-neuron --help` does not wait for torch.
 _HOMES = {

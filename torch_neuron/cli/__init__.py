@@ -14,7 +14,7 @@ from torch_neuron.cli.output import tell, use_utf8
 UsageError: Any = typer.BadParameter.__base__
 
 app = typer.Typer(
-    help="The single neuron and single-layer perceptron: train, explain and check.",
+    help="Train, explain and mark single neurons and small networks.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
