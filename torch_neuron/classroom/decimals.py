@@ -50,6 +50,7 @@ def worked_steps(exercise: Exercise, start: Checkpoint, end: int) -> list[Step]:
     return steps
 
 
+@np.errstate(over="ignore")
 def least_peak(exercise: Exercise) -> Array:
     """The size that each parameter is known to reach or to move by, before any step is taken."""
     job, peak = exercise.job, np.abs(exercise.start)
