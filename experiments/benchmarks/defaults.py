@@ -74,8 +74,8 @@ def linear_cases(folder: Path | None) -> Iterator[tuple[str, Callable[[], Table]
         (500_000, 20, 2, "independent"),
         (50_000, 100, 10, "independent"),
         (5000, 50, 2, "correlated"),
-        (200_000, 50, 2, "correlated"),
-        (20_000, 200, 5, "correlated"),
+        (100_000, 20, 2, "correlated"),
+        (5000, 100, 5, "correlated"),
         (200, 5000, 2, "correlated"),
         (50_000, 10_000, 2, "sparse"),
     ):
@@ -93,7 +93,7 @@ def network_cases(folder: Path | None) -> Iterator[tuple[str, Callable[[], Table
 def best_time(work: Callable[[], Any]) -> float:
     time.sleep(0.15)  # Idle threads spin for a moment, on a core that this side needs.
     times: list[float] = []
-    while len(times) < 2 or sum(times) < 0.3:
+    while sum(times) < 0.3:
         began = time.perf_counter()
         work()
         times.append(time.perf_counter() - began)
