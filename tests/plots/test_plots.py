@@ -176,6 +176,12 @@ def test_the_view_widens_for_a_boundary_unless_that_would_squash_the_rows():
         assert [text.get_text() for text in ax.texts] == notes
 
 
+@pytest.mark.parametrize(("given", "shown"), [({}, ""), ({"label": "epochs"}, "epochs")])
+def test_the_heat_map_names_its_values_only_as_it_is_told(given, shown):
+    ax = plots.heat_map([0.1, 1], [0], [[608], [15]], **given, ax=new())
+    assert ax.images[0].colorbar.ax.get_ylabel() == shown
+
+
 def test_the_heat_map_has_lr_across_and_hatches_divergence():
     ax = plots.heat_map([0.1, 1, 10], [0, 0.9], [[1, 2], [3, 4], [5, math.nan]], ax=new())
     assert ax.images[0].get_array().tolist() == [[1, 3, 5], [2, 4, None]]

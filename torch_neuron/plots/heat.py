@@ -24,7 +24,7 @@ def heat_map(
     momenta: Sequence[float] | Array,
     values: Any,
     *,
-    label: str = "loss",
+    label: str = "",
     log: bool = False,
     missing: str = "diverged",
     title: str | None = None,
@@ -32,7 +32,8 @@ def heat_map(
 ) -> Axes:
     """`values[i][j]`, the result at `lrs[i]` and `momenta[j]`, as a grid of cells.
 
-    A NaN is hatched and called `missing`. With `log` the colours follow the logarithm.
+    `label` says what the values are. A NaN is hatched and called `missing`. With `log` the
+    colours follow the logarithm.
     """
     values = as_array("values", values).astype(float)
     if values.shape != (len(lrs), len(momenta)) or values.size == 0:
