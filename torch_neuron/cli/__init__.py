@@ -3,10 +3,11 @@
 import atexit
 import gc
 import sys
-from typing import Any, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
 
+from torch_neuron import __version__
 from torch_neuron.cli import course, demo, explain, separable, sweep, tables
 from torch_neuron.cli.output import tell, use_utf8
 
@@ -16,10 +17,26 @@ UsageError: Any = typer.BadParameter.__base__
 app = typer.Typer(
     help="Train, explain and mark single neurons and small networks.",
     add_completion=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"torch_neuron {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _own_flags(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Declare the flags that stand before any command."""
 
 
 app.command()(demo.demo)

@@ -30,7 +30,7 @@ def exercises(
         PaperFormat, typer.Option(case_sensitive=False, help="Of the questions and keys.")
     ] = PaperFormat.html,
 ) -> None:
-    """Turn one problem into many, with question sheets, keys and a Moodle quiz."""
+    """Turn one problem into many, with questions and keys."""
     from torch_neuron.classroom.problem import read_problem
     from torch_neuron.classroom.setting.exercises import exercises
 
@@ -57,7 +57,7 @@ def mark(
         Path | None, typer.Option(metavar="DIR", help="Write a text for each student here.")
     ] = None,
 ) -> None:
-    """Mark a folder of sheets, and print the gradebook as CSV."""
+    """Mark a folder of sheets, and print the gradebook."""
     from torch_neuron.classroom.marking.mark import mark
 
     gradebook = mark(problem, sheets, feedback=feedback)

@@ -14,7 +14,7 @@ def demo(
     ] = Path("runs"),
     device: Annotated[str, typer.Option(help="cpu or cuda.")] = "cpu",
 ) -> None:
-    """Train the lecture's neuron by hand and by autograd, side by side."""
+    """Train the lecture's neuron by hand and by autograd."""
     from torch_neuron.classroom.lecture import lecture
 
     print(lecture(device, log_dir / "demo"))

@@ -94,7 +94,7 @@ def separable(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Prove that a line separates the classes of a table, or that none does."""
+    """Prove whether a line can separate the classes."""
     from torch_neuron.classroom.separability import separability
 
     check_outputs([data], plot=plot)

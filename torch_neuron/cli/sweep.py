@@ -55,7 +55,7 @@ def sweep(
     log_name: Annotated[str | None, option("NAME", "The sweep's name in TensorBoard.")] = None,
     log_best: Annotated[int, typer.Option(metavar="N", help="How many trials to log.")] = 20,
 ) -> None:
-    """Train a grid of lr, momentum, weight decay and seed on a table, and rank the trials."""
+    """Train a grid of settings on a table, and rank them."""
     if as_csv and as_json:
         raise ValueError("choose one of --csv and --json")
     check_outputs([data, validation], out=out, plot=plot, log_dir=log_dir)

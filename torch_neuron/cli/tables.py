@@ -42,7 +42,7 @@ def train(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Train on a table, and report how the model does on held-out rows."""
+    """Train on a table, and test on held-out rows."""
     check_outputs([data, validation], out=out, plot=plot, log_dir=log_dir)
 
     from torch_neuron.storage.store import load_table_model
@@ -150,7 +150,7 @@ def export(
         option("float32|float64", "Default: float32, unless that would change predictions."),
     ] = None,
 ) -> None:
-    """Write a saved model as ONNX, which takes the table's own values."""
+    """Write a saved model as ONNX."""
     from torch_neuron.storage.export import export_onnx, needs_float64
     from torch_neuron.storage.store import load
     from torch_neuron.tables.table import some
