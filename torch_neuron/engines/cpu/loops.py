@@ -50,12 +50,12 @@ def training_loop(job: Job) -> Loop:
 
 
 def gathers(job: Job) -> bool:
-    """Whether a second thread should copy the shuffled rows of a single neuron into their order.
+    """Whether a second thread should copy the shuffled rows of a lone trial into their order.
 
     Random rows reach a plain copy sooner than they reach a loop that also learns.
     """
     x = job.data.inputs
-    is_single = job.trials == job.batch_size == len(job.layers) == job.last.outputs == 1
+    is_single = job.trials == job.batch_size == 1
     if not is_single or not job.shuffle or job.data.sparse:
         return False
     return bool(x.nbytes > 8 * LARGE and x.flags.c_contiguous and x.shape[1] < 100_000)
