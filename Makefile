@@ -4,13 +4,18 @@ BIN := .venv/bin
 TORCH := torch==2.13.0
 OLDEST ?= .venv-oldest
 
-.PHONY: demo test oldest lint benchmark cuda
+.PHONY: demo test simulated oldest lint benchmark cuda
 
 demo: .venv/.installed
 	$(BIN)/torch-neuron demo
 
 test: .venv/.extra-test
 	$(BIN)/python -m pytest -q -n 2
+
+# The device tests on a simulated CUDA device and on a simulated MPS device, which has no float64.
+simulated: .venv/.extra-test
+	$(BIN)/python -m pytest -q -n 2 --simulate cuda
+	$(BIN)/python -m pytest -q -n 2 --simulate mps
 
 # The tests on the lowest versions that pyproject.toml admits, in an environment of their own.
 # TESTS chooses some, as in `make oldest TESTS=tests/storage`.
@@ -25,7 +30,8 @@ lint: .venv/.extra-test .venv/.extra-lint
 benchmark: .venv/.extra-benchmark
 	$(BIN)/python -m experiments.benchmarks
 
-# Uses the machine's own Python and downloads nothing.
+# The tests and timings on a real GPU. It uses the machine's own Python and downloads nothing.
+# That Python needs the dependencies in pyproject.toml and its `test` extra; any missing are named.
 cuda:
 	$(PYTHON) -m experiments.benchmarks.cuda
 

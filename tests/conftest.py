@@ -1,5 +1,7 @@
 import os
 import sys
+import traceback
+from pathlib import Path
 from typing import NamedTuple
 
 import pytest
@@ -7,6 +9,8 @@ import torch
 from hypothesis import HealthCheck, settings
 
 from torch_neuron.cli import main
+
+PACKAGE = Path(__file__).parents[1] / "torch_neuron"
 
 settings.register_profile(
     "seeded",
@@ -22,11 +26,39 @@ settings.load_profile("seeded")
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
 
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
+pytest_plugins = ["tests.simulated_device"]
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_cuda)])
+def pytest_generate_tests(metafunc):
+    """A test that takes `device` runs on the CPU and on each device that is there or simulated."""
+    if "device" not in metafunc.fixturenames:
+        return
+    devices = ["cpu", *(kind for kind in ("cuda", "mps") if getattr(torch, kind).is_available())]
+    if kind := metafunc.config.getoption("simulate"):
+        devices = [kind]
+    metafunc.parametrize("device", devices, indirect=True)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """A test that itself asks for float64 on MPS is skipped. A crash inside the package fails."""
+    try:
+        return (yield)
+    except (TypeError, ValueError) as error:
+        # The tests in test_devices.py ask for no float64, so there even a refusal is a fault.
+        may_ask = item.funcargs.get("device") == "mps" and item.path.name != "test_devices.py"
+        files = [Path(frame.filename) for frame in traceback.extract_tb(error.__traceback__)]
+        in_package = any(file.is_relative_to(PACKAGE) for file in files)
+        by_torch = "doesn't support float64" in str(error) and not in_package
+        if may_ask and (by_torch or "has no float64" in str(error)):
+            pytest.skip("MPS has no float64")
+        raise
+
+
+@pytest.fixture
 def device(request):
+    if request.config.getoption("simulate"):
+        request.getfixturevalue("simulated")
     return request.param
 
 
@@ -37,6 +69,8 @@ def engine(request, device):
         pytest.importorskip("triton")
         if device == "cpu" and torch.cuda.is_available():
             pytest.skip("the kernel runs on the GPU instead")
+        if device == "mps":
+            pytest.skip("the kernel needs CUDA")
     if request.param == "numba" and device != "cpu":
         pytest.skip("numba runs on the CPU only")
     return {"method": "autograd"} if request.param == "autograd" else {"backend": request.param}

@@ -18,6 +18,7 @@ from torch_neuron.network import layers_of, params_of
 from torch_neuron.rules import RULES
 
 both_methods = pytest.mark.parametrize("method", ["manual", "autograd"])
+LONG_SCRIPTS = ("capacity", "deep_delta", "line", "sonar", "xor")
 LECTURE = {  # iteration: net, output, δ, w1 and w2 after
     1: (0.3, 0.574442517, 0.104031064, 0.446813979, -0.053186021),
     2: (0.393627957, 0.597155750, 0.096908519, 0.532555393, 0.032555393),
@@ -27,11 +28,15 @@ LECTURE = {  # iteration: net, output, δ, w1 and w2 after
 
 
 @pytest.fixture
-def script(tmp_path, monkeypatch, capsys, device):
+def script(tmp_path, monkeypatch, capsys, device, request):
     """Runs an experiment and returns what it printed, once its logs and pictures are seen."""
+    if device == "mps":
+        pytest.skip("the experiments need float64")
     monkeypatch.setattr("torch_neuron.plots.files.DPI", 30)
 
     def run(name, *args):
+        if request.config.getoption("simulate") and name in LONG_SCRIPTS:
+            pytest.skip("it makes too many updates for a simulated device")
         logs = tmp_path / "logs"
         argv = [name, "--log-dir", logs, "--device", device, *args]
         monkeypatch.setattr(sys, "argv", list(map(str, argv)))

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from torch_neuron import checks, tie_band, ties
 from torch_neuron.activations import ACTIVATIONS, Activation
-from torch_neuron.tensors import as_device, finite_tensor, is_sparse
+from torch_neuron.tensors import as_device, check_dtype, finite_tensor, is_sparse, widest_dtype
 
 MOST_WEIGHTS = 2_000_000_000
 BLOCK = 1 << 17  # The sizes of the sums are found for this many inputs at a time, in the cache.
@@ -52,6 +52,7 @@ class Neuron(nn.Module):
         if dtype is not None and not getattr(dtype, "is_floating_point", False):
             raise ValueError(f"dtype must be a floating-point torch dtype, not {dtype!r}")
         check_size(self.in_features * self.out_features)
+        check_dtype(dtype, device)
 
         weight = torch.empty(out_features, in_features, device=as_device(device), dtype=dtype)
         self.weight = nn.Parameter(weight)
@@ -68,10 +69,14 @@ class Neuron(nn.Module):
         bias: Any = None,
         activation: str = "sigmoid",
         *,
-        dtype: torch.dtype = torch.float64,
+        dtype: torch.dtype | None = None,
         **options: Any,
     ) -> Self:
-        """A neuron with these weights, (in,) or (out, in), and this bias if one is given."""
+        """A neuron with these weights, (in,) or (out, in), and this bias if one is given.
+
+        It is in float64, like typed decimals, unless `dtype` is given or the device has none.
+        """
+        dtype = dtype or widest_dtype(options.get("device"))
         w = finite_tensor("weights", weights)
         if w.ndim < 2:
             w = w.reshape(1, -1)

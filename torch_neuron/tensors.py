@@ -27,10 +27,30 @@ def as_device(device: torch.device | str | None) -> torch.device | None:
     try:
         found = torch.device(device)
     except RuntimeError:
-        raise ValueError(f"unknown device {device!r}; use 'cpu' or 'cuda'") from None
-    if found.type == "cuda" and (found.index or 0) >= (count := torch.cuda.device_count()):
-        raise ValueError(f"device '{found}' is not available: torch finds {count} CUDA device(s)")
+        raise ValueError(f"unknown device {device!r}; use 'cpu', 'cuda' or 'mps'") from None
+    module: Any = getattr(torch, found.type, None)  # Such as torch.cuda.
+    if found.type != "cpu" and hasattr(module, "device_count"):
+        count = module.device_count()
+        if (found.index or 0) >= count:
+            devices = f"{count} {found.type.upper()} device(s)"
+            raise ValueError(f"device '{found}' is not available: torch finds {devices}")
     return found
+
+
+def widest_dtype(device: torch.device | str | None) -> torch.dtype:
+    """Float64, or float32 on a device that has none, such as MPS. None is the default device."""
+    try:
+        torch.empty(0, dtype=torch.float64, device=as_device(device))
+    except TypeError:
+        return torch.float32
+    return torch.float64
+
+
+def check_dtype(dtype: torch.dtype | None, device: torch.device | str | None) -> None:
+    wants_float64 = (dtype or torch.get_default_dtype()) == torch.float64
+    if wants_float64 and widest_dtype(device) != torch.float64:
+        name = torch.get_default_device() if device is None else device
+        raise ValueError(f"device '{name}' has no float64; use float32 there, or device 'cpu'")
 
 
 def as_array(name: str, values: Any) -> Array:

@@ -25,7 +25,7 @@ def migrate(state: dict[str, Any], prefix: str = "") -> None:
     if band is None or weight is None:
         return
     last_column = torch.zeros_like(band) if bias is None else bias
-    weights = repaired(torch.column_stack([weight, last_column]), band)
+    weights = repaired(torch.column_stack([weight, last_column]).cpu(), band.cpu())
     state[prefix + "weight"] = weights[:, :-1].contiguous()
     if bias is not None:
         state[prefix + "bias"] = weights[:, -1].contiguous()

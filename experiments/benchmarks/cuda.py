@@ -9,15 +9,27 @@ import sys
 from functools import partial
 from importlib.util import find_spec
 
-import torch
-
-from experiments.benchmarks import fitting, sweeps
-from experiments.benchmarks.harness import HEADER, measure, row
-
-TESTS = ["agreement", "textbooks", "neuron", "fit", "resume", "board", "sweep", "experiments"]
+# The modules that the product and its tests import. JAX and pytest-xdist are used if present.
+NEEDS = [
+    *[
+        "torch",
+        "triton",
+        "numpy",
+        "numba",
+        "scipy",
+        "threadpoolctl",
+    ],
+    *["matplotlib", "contourpy", "PIL"],
+    *["tensorboard", "google_crc32c", "polars", "pyarrow", "openpyxl", "arff"],
+    *["safetensors", "msgspec", "typer", "rich"],
+    *["pytest", "hypothesis", "sklearn", "pandas", "onnx", "onnxruntime"],
+]
 
 
 def timings(device: str) -> None:
+    from experiments.benchmarks import fitting, sweeps
+    from experiments.benchmarks.harness import HEADER, measure, row
+
     peers = ["batched torch", *["JAX vmap"] * bool(find_spec("jax"))]
     cases = {
         "sweep: {:,} × {}, {:,} epochs, {}".format(*shape, peer): partial(
@@ -35,13 +47,17 @@ def timings(device: str) -> None:
 
 
 def main() -> int:
+    missing = [name for name in NEEDS if find_spec(name) is None]
+    if missing:
+        sys.exit(f"this Python lacks {', '.join(missing)}; to get them: pip install -e '.[test]'")
+    import torch
+
     if not torch.cuda.is_available():
         sys.exit("torch finds no CUDA device")
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # JAX shares the card with torch
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}", flush=True)
     pytest = [sys.executable, "-m", "pytest", "-q", *["-n", "8"] * bool(find_spec("xdist"))]
-    files = [f"tests/test_{name}.py" for name in [*TESTS, "triton"]]
-    status = subprocess.call([*pytest, "-k", "cuda or awkward_sizes", *files])
+    status = subprocess.call([*pytest, "-k", "cuda"])
     timings("cuda")
     return status
 

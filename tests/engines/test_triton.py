@@ -1,25 +1,33 @@
 """The Triton kernel on awkward sizes, and compiled for real GPUs."""
 
 import copy
+import sys
+from dataclasses import replace
+from importlib import import_module
 
 import numpy as np
 import pytest
 import torch
 
-from tests.common import flat, output_of, problem
-from torch_neuron import fit
+from tests.common import PAIRS, flat, problem, python
+from torch_neuron import Settings, fit
+from torch_neuron.engines.choice import Engines
+from torch_neuron.network import params_of
+from torch_neuron.training.problem import check_problem, make_job
 
 pytest.importorskip("triton")
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+import_module("torch_neuron.engines.cuda.engine")  # Before any test turns the interpreter off.
 
 
 @pytest.mark.parametrize(
     ("rows", "inputs", "outputs", "batch_size"),
-    [(1, 1, 1, 1), (2, 7, 33, 1), (7, 8, 3, 3), (5, 127, 2, None), (3, 1025, 1, 2)],
+    [(1, 1, 1, 1), (2, 7, 33, 1), (7, 8, 3, 3), (5, 127, 2, None), (3, 513, 1, 2)],
 )
-def test_awkward_sizes(rows, inputs, outputs, batch_size, dtype):
+def test_awkward_sizes(rows, inputs, outputs, batch_size, dtype, device):
     """The kernel is about as close to float64 as the reference is in the same precision."""
-    neuron, x, t = problem("tanh", rows, inputs, outputs, dtype=dtype, device=DEVICE)
+    if device == "mps" or (device == "cpu" and torch.cuda.is_available()):
+        pytest.skip("the kernel runs on CUDA")
+    neuron, x, t = problem("tanh", rows, inputs, outputs, dtype=dtype, device=device)
     settings = {"epochs": 3, "batch_size": batch_size, "momentum": 0.5, "keep": "average"}
     reference, truth = copy.deepcopy(neuron), copy.deepcopy(neuron).double()
     run = fit(neuron, x, t, backend="triton", **settings)
@@ -31,35 +39,44 @@ def test_awkward_sizes(rows, inputs, outputs, batch_size, dtype):
     np.testing.assert_allclose(run.history["loss"], expected.history["loss"], rtol=1e-4)
 
 
-COMPILE = """
-import triton
-from triton.backends.compiler import GPUTarget
-from tests.common import PAIRS
-from torch_neuron.activations import ACTIVATIONS
-from torch_neuron.engines.cuda.build import Variant, build
-from torch_neuron.rules import RULES
-
-binaries = set()
-for i, (rule, name) in enumerate(PAIRS):
-    a, r = ACTIVATIONS[name], RULES[rule]
-    tile = [(32, 4), (1, 2), (1, 1024), (2, 64), (1, 2048)][i % 5]
-    targets = i != len(PAIRS) - 1, r.is_bipolar(a), i % 3 == 0
-    features = (bool(i >> bit & 1) for bit in range(4))
-    variant = Variant(a.f, a.slope, r.delta, *tile, a.has_ties, *targets, *features)
-    kernel = build(variant)
-    for architecture, real in [[(80, "*fp32"), (90, "*fp64"), (90, "*fp32"), (80, "*fp64")][i % 4]]:
-        types = dict.fromkeys(kernel.arg_names[:16], real)
-        types |= dict.fromkeys(kernel.arg_names[16:], "i32")
-        types |= dict(rows="*i32", order="*i64", end_totals="*fp64", end_updates="*i32")
-        target = GPUTarget("cuda", architecture, 32)
-        source = triton.compiler.ASTSource(kernel, types)
-        binaries.add(triton.compile(source, target, variant.options).asm["cubin"])
-print(len(binaries) == len(PAIRS))
-"""
+def test_every_rule_compiles_for_real_gpus_and_spills_no_register():
+    done = python("-m", "tests.engines.registers", env={"TRITON_INTERPRET": None})
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert f"{len(PAIRS)} kernels, of which 0 spill" in done.stdout
 
 
-def test_every_rule_compiles_for_real_gpus():
-    assert output_of(COMPILE, env={"TRITON_INTERPRET": None}) == "True"
+@pytest.fixture
+def card(monkeypatch, tmp_path):
+    """A job on a make-believe card that has all that Triton needs."""
+    monkeypatch.delenv("TRITON_INTERPRET", raising=False)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (8, 0))
+    monkeypatch.setenv("CC", sys.executable)
+    monkeypatch.setattr("sysconfig.get_path", lambda name: tmp_path)
+    (tmp_path / "Python.h").touch()
+
+    def job(inputs=3):
+        neuron, x, t = problem("tanh", inputs=inputs)
+        on_the_cpu = make_job(check_problem(neuron, x, t, Settings()), params_of(neuron)[None])
+        return replace(on_the_cpu, device=torch.device("cuda"))
+
+    return job
+
+
+@pytest.mark.parametrize("lack", ["capability", "compiler", "headers", "inputs"])
+def test_auto_takes_torch_where_the_kernel_cannot_run(lack, card, monkeypatch, tmp_path):
+    job = card(1023)
+    assert Engines(job, "manual", "auto").backend == "triton"
+    if lack == "capability":
+        monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (7, 5))
+    if lack == "compiler":
+        monkeypatch.setenv("CC", str(tmp_path / "cc"))
+    if lack == "headers":
+        (tmp_path / "Python.h").unlink()
+    if lack == "inputs":
+        job = card(1024)
+    assert Engines(job, "manual", "auto").backend == "torch"
+    with pytest.raises(ValueError, match=lack):
+        Engines(job, "manual", "triton")
 
 
 def test_a_cpu_neuron_is_refused_outside_the_interpreter(monkeypatch):

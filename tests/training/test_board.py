@@ -37,7 +37,7 @@ def hparams(folder):
 
 def test_the_lectures_graph_has_all_sixteen_iterations(tmp_path, engine, device):
     run = fit(
-        Neuron.from_weights([0.4, -0.1], device=device),
+        Neuron.from_weights([0.4, -0.1], dtype=torch.float64, device=device),
         [[1, 1]],
         [1],
         log_dir=tmp_path,

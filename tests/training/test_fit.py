@@ -128,7 +128,7 @@ def test_xor_never_converges_under_a_goal_on_the_loss(settings):
     ],
 )
 def test_a_schedule_scales_lr_and_leaves_the_previous_change(schedule, factors, engine, device):
-    neuron = Neuron.from_weights([0], None, "identity", device=device)
+    neuron = Neuron.from_weights([0], None, "identity", dtype=torch.float64, device=device)
     run = fit(neuron, [[1]], [1], lr=0.5, momentum=0.5, epochs=4, schedule=schedule, **engine)
     w = change = 0
     for factor, found in zip(factors, run.history["w1"], strict=True):

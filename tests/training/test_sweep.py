@@ -142,7 +142,7 @@ def test_sparse_inputs():
 
 
 def test_each_trial_stops_for_its_own_reason(engine, device):
-    neuron = Neuron.from_weights([0], 0, "identity", device=device)
+    neuron = Neuron.from_weights([0], 0, "identity", dtype=torch.float64, device=device)
     grid = {"lr": [1e-3, 0.3, 0.5, 1.5, 1e200], "goal": 1e-6, "epochs": 12}
     result = assert_trials_are_fits(neuron, [[1]], [1], **grid, **engine)
     ends = [(trial["stop"], trial["epochs"]) for trial in result.trials]

@@ -70,7 +70,8 @@ def deltas(run: Run) -> Array:
 def _table(both: Comparison) -> str:
     runs = both.manual, both.autograd
     after = [np.column_stack([run.history["w1"], run.history["w2"]]) for run in runs]
-    met = Neuron.from_weights(np.vstack([WEIGHTS, after[0]]))  # an output for each iteration
+    # This layer has an output for each iteration.
+    met = Neuron.from_weights(np.vstack([WEIGHTS, after[0]]), device="cpu")
     net, output, count = met.net(INPUTS)[0].tolist(), met(INPUTS)[0].tolist(), len(after[0]) + 1
 
     def line(at: int) -> str:

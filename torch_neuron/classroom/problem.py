@@ -144,7 +144,7 @@ def _neuron(values: dict[str, Any]) -> Neuron:
     options = {key: value for key, value in values.items() if key in LAYER and key not in FROZEN}
     if options.get("bias") is False:
         del options["bias"]
-    neuron = Neuron.from_weights(**options)
+    neuron = Neuron.from_weights(**options, device="cpu")
     for key, name in FROZEN.items():
         learns = checks.flag(key, values.get(key, True))
         if getattr(neuron, name) is not None:

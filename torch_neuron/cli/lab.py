@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from torch_neuron import checks, plots
 from torch_neuron.cli.output import tell, tensorboard_hint, use_utf8
 from torch_neuron.settings import CHOICES
-from torch_neuron.tensors import as_device
+from torch_neuron.tensors import widest_dtype
 from torch_neuron.training.log_folders import new_folder
 
 
@@ -46,7 +48,10 @@ def run(main: Callable[..., None], about: str, *, method: bool = True, **more: i
             parser.add_argument(f"--{name}", type=int, default=value, help=f"default: {value}")
     typed = vars(parser.parse_args())
     try:
-        as_device(typed["device"])
+        if widest_dtype(typed["device"]) != torch.float64:
+            raise ValueError(
+                f"device {typed['device']!r} has no float64, which the experiments need"
+            )
         own = {name: typed[name] for name in more}
         for name, value in own.items():
             if isinstance(value, int):

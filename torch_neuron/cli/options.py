@@ -60,7 +60,7 @@ NEURON: Flags = {
     "threshold": _flag(float, "z = net - threshold.", "X"),
     "fire_at_threshold": _flag(bool, "A step or sign fires at z = 0.", None, "--fire-at-threshold"),
     "gain": _flag(float, "y = f(gain * z).", "X"),
-    "device": _flag(str, "Where to train: cpu (default) or cuda.", "DEVICE", "--device"),
+    "device": _flag(str, "Where to train: cpu (default), cuda or mps.", "DEVICE", "--device"),
     "dtype": _flag(str, "Default: float64, or float32 for a large table.", "float32|float64"),
 }
 SETTINGS: Flags = {

@@ -14,8 +14,9 @@ from torch_neuron import rules, ties
 from torch_neuron.engines import reference
 from torch_neuron.engines.batches import tensor
 from torch_neuron.engines.contract import Epochs, Trace
-from torch_neuron.engines.manual import ManualEngine, Recorder, full_precision, orders_of, setup_for
+from torch_neuron.engines.manual import ManualEngine, Recorder, orders_of, setup_for
 from torch_neuron.engines.metrics import EpochMetrics
+from torch_neuron.engines.precision import full_precision
 from torch_neuron.engines.reference import Batch, Setup
 from torch_neuron.layers import Layer, matrices
 from torch_neuron.neuron import with_gradient_of

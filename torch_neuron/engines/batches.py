@@ -37,8 +37,11 @@ class Batches:
 
     def take(self, rows: Array | slice) -> Batch:
         """These rows, given as a slice or by their numbers (..., rows)."""
-        index = self._index(rows)
-        return Batch(self._inputs(rows, index), *self._labels(index))
+        if self.data.sparse:
+            if isinstance(rows, slice):
+                rows = np.arange(*rows.indices(self.data.rows))
+            return next(self._in_order(rows, rows.shape[-1]))
+        return self._dense_batch(self._index(rows))
 
     def labels(self, rows: Array | slice) -> tuple[Tensor | None, Tensor | None]:
         """The targets and sample weights of these rows."""
@@ -46,37 +49,66 @@ class Batches:
 
     def of_epoch(self, order: Array) -> Iterator[Batch]:
         """The batches of one epoch, whose rows come in this `order` (rows,) or (trials, rows)."""
-        size, count = self.job.batch_size, order.shape[-1]
         if self.job.shuffle or order.ndim > 1:
-            on_device = self._index(order)
-            for start in range(0, count, size):
-                part = ..., slice(start, start + size)
-                index = on_device[part]  # type: ignore[index]
-                yield Batch(self._inputs(order[part], index), *self._labels(index))
-        else:
-            first = int(order[0])  # Listed rows are taken as slices, which copy nothing.
-            for start in range(first, first + count, size):
-                yield self.take(slice(start, min(start + size, first + count)))
+            return self._in_order(order, self.job.batch_size)
+        first = int(order[0])
+        return self._listed(first, first + len(order), self.job.batch_size)
 
     def blocks(self, trials: int = 1) -> Iterator[Batch]:
         """All rows in listed order, in blocks of bounded memory."""
         widest = max(layer.outputs for layer in self.job.layers)
         size = max(1, BLOCK // max(self.job.layers[0].inputs, trials * widest))
-        for start in range(0, self.data.rows, size):
-            yield self.take(slice(start, start + size))
+        return self._listed(0, self.data.rows, size)
+
+    def _listed(self, first: int, end: int, size: int) -> Iterator[Batch]:
+        """Consecutive rows. Dense ones are taken as slices, which copy nothing."""
+        if self.data.sparse:
+            yield from self._in_order(np.arange(first, end), size)
+            return
+        for start in range(first, end, size):
+            yield self._dense_batch(slice(start, min(start + size, end)))
+
+    def _in_order(self, order: Array, size: int) -> Iterator[Batch]:
+        """The numbers of the rows go to the device once, so that no batch waits for the host."""
+        index = self._numbers(order)
+        if not self.data.sparse:
+            for start in range(0, order.shape[-1], size):
+                yield self._dense_batch(index[..., start : start + size])
+            return
+        entries_a_row = self.x.nnz // self.data.rows + 1
+        trials = order.size // order.shape[-1]
+        rows_at_once = size * max(1, BLOCK // (trials * size * entries_a_row))
+        for start in range(0, order.shape[-1], rows_at_once):
+            for x in self._spread_out(order[..., start : start + rows_at_once], size):
+                yield Batch(x, *self._labels(index[..., start : start + size]))
+                start += size
+
+    def _spread_out(self, order: Array, size: int) -> Iterator[Tensor]:
+        """The dense inputs of some sparse batches, whose entries go to the device together."""
+        width = self.x.shape[1]
+        lines_a_batch = size * (order.size // order.shape[-1])
+        lines = self.x[order.T.ravel()]  # Transposed, a batch of all trials is consecutive lines.
+        line_of_entry = np.repeat(np.arange(order.size), np.diff(lines.indptr))
+        places = self._numbers(line_of_entry % lines_a_batch * width + lines.indices)
+        values = tensor(self.job, lines.data)
+        for start in range(0, order.size, lines_a_batch):
+            end = min(start + lines_a_batch, order.size)
+            entries = slice(lines.indptr[start], lines.indptr[end])
+            cells = values.new_zeros((end - start) * width)
+            cells.index_add_(0, places[entries], values[entries])
+            yield cells.view(-1, *order.shape[:-1], width).movedim(0, -2)
 
     def _index(self, rows: Array | slice) -> Tensor | slice:
-        if isinstance(rows, slice):
-            return rows
-        return torch.from_numpy(rows.astype(np.int64)).to(self.job.device)
+        return rows if isinstance(rows, slice) else self._numbers(rows)
 
-    def _inputs(self, rows: Array | slice, index: Tensor | slice) -> Tensor:
-        if not self.data.sparse:
-            x: Tensor = self.x[index]
-            return x if x.dtype == self.job.dtype else x.to(self.job.dtype)
-        if isinstance(rows, slice):
-            return tensor(self.job, self.x[rows].toarray())
-        return tensor(self.job, self.x[rows.ravel()].toarray()).view(*rows.shape, -1)
+    def _numbers(self, numbers: Array) -> Tensor:
+        return torch.from_numpy(numbers.astype(np.int64)).to(self.job.device)
+
+    def _dense_batch(self, index: Tensor | slice) -> Batch:
+        x: Tensor = self.x[index]
+        if x.dtype != self.job.dtype:
+            x = x.to(self.job.dtype)
+        return Batch(x, *self._labels(index))
 
     def _labels(self, index: Tensor | slice) -> tuple[Tensor | None, Tensor | None]:
         t = None if self.t is None else self.t[index]

@@ -1,7 +1,5 @@
 """The torch backend: `reference` as an engine, on any device."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from itertools import islice
 
 import numpy as np
@@ -13,6 +11,7 @@ from torch_neuron.engines import reference
 from torch_neuron.engines.batches import Batches, tensor
 from torch_neuron.engines.contract import METRICS, Data, Epochs, Job, Trace, add_metrics
 from torch_neuron.engines.metrics import EpochMetrics, metrics_of
+from torch_neuron.engines.precision import full_precision
 from torch_neuron.engines.reference import Batch, Rounding, Setup
 from torch_neuron.layers import decaying, learnable, with_ties
 from torch_neuron.tensors import Array
@@ -31,13 +30,6 @@ def setup_for(job: Job, trials: Array | int) -> Setup:
         initial=tensor(job, np.abs(job.initial[trials])),
         eps=tensor(job, np.where(with_ties(job.layers), eps, 0)) if job.has_ties else None,
     )
-
-
-@contextmanager
-def full_precision(device: torch.device) -> Iterator[None]:
-    """Switch off a caller's `torch.autocast`, which would multiply in half precision."""
-    with torch.autocast(device.type, enabled=False):
-        yield
 
 
 class ManualEngine:

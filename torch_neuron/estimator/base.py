@@ -12,6 +12,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from torch_neuron import checks
+from torch_neuron.engines.precision import full_precision
 from torch_neuron.network import Model, neurons_of, output_z, params_of, set_params
 from torch_neuron.neuron import Neuron
 from torch_neuron.settings import NAMES
@@ -130,9 +131,11 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             if not np.array_equal(params, params_of(model)):
                 model = copy.deepcopy(model)
                 set_params(model, params)
+        weight = neurons_of(model)[0].weight
         if not is_sparse(x):
-            x = torch.from_dlpack(x).to(neurons_of(model)[0].weight.device)  # type: ignore[attr-defined]
-        return output_z(model, x).numpy(force=True)
+            x = torch.from_dlpack(x).to(weight)  # type: ignore[attr-defined]
+        with full_precision(weight.device):
+            return output_z(model, x).numpy(force=True)
 
 
 def _needs_no_conversion(x: Any, y: Any) -> bool:

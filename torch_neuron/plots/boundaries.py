@@ -60,7 +60,7 @@ def proof(
     weights = found.weights
     if weights is None:
         weights = np.zeros(np.shape(inputs)[1:] or 1)
-    neuron = Neuron.from_weights(weights, found.bias, "step")
+    neuron = Neuron.from_weights(weights, found.bias, "step", device="cpu")
     if class_names is None:
         class_names = ["the rest", f"class {found.label}"]
     scene = make_scene(neuron, inputs, found.members, feature_names, class_names)

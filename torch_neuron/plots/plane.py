@@ -33,6 +33,7 @@ class Plane(NamedTuple):
             threshold=layer.threshold,
             fire_at_threshold=layer.fire_at_threshold,
             gain=layer.gain,
+            device="cpu",
         )
 
 

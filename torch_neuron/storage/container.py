@@ -10,6 +10,7 @@ from typing import BinaryIO, NamedTuple
 
 import msgspec
 import safetensors.torch
+import torch
 from safetensors import SafetensorError
 from torch import Tensor
 
@@ -83,7 +84,8 @@ def unpack(path: str | PathLike[str]) -> Contents:
             f"{path} is truncated or damaged: its checksum is wrong; save or copy it again"
         )
     try:
-        tensors = safetensors.torch.load(content)
+        with torch.device("cpu"):  # An empty tensor would go to the default device.
+            tensors = safetensors.torch.load(content)
     except (SafetensorError, LookupError, ValueError, TypeError, RuntimeError):
         raise ValueError(broken) from None
     return Contents(version, metadata, tensors)

@@ -189,4 +189,4 @@ def _probabilities(graph: Graph, last: Neuron, a: str) -> str:
 
 
 def _as_array(parameter: torch.Tensor) -> Array:
-    return parameter.detach().double().numpy(force=True)
+    return parameter.detach().cpu().double().numpy(force=True)

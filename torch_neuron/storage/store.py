@@ -110,7 +110,7 @@ def _read(path: str | PathLike[str]) -> tuple[TableModel | Model, Run | None]:
     try:
         if version == 1:
             return _unpack(*version_1.migrate(metadata, tensors))
-        text = tensors.pop(DESCRIPTION, torch.empty(0))
+        text = tensors.pop(DESCRIPTION, torch.empty(0, device="cpu"))
         require(text.dtype == torch.uint8, "its description is missing")
         return _unpack(validated(json.loads(text.numpy().tobytes())), tensors)
     except (ValueError, RecursionError) as error:
@@ -133,7 +133,7 @@ def _unpack(description: Description, tensors: Tensors) -> tuple[TableModel | Mo
 
 def _stacked(layers: list[Neuron]) -> Network:
     """A network of these layers. Layers that do not fit together are refused."""
-    network = Network(1, 1, seed=0)  # Its own layer makes way for those that were read.
+    network = Network(1, 1, device="cpu", seed=0)  # Its own layer makes way for those read.
     del network[0]
     network.extend(layers)
     neurons_of(network)

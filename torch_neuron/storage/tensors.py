@@ -62,7 +62,8 @@ def unpack_layer(index: int, layer: Layer, tensors: Tensors) -> Neuron:
     state = {"weight": take(tensors, prefix + "weight", shape, layer.dtype)}
     arguments: dict[str, Any] = asdict(layer) | {"dtype": state["weight"].dtype}
     del arguments["frozen"]
-    neuron = Neuron(**arguments, seed=0)  # The seed keeps torch's global generator untouched.
+    # The seed keeps torch's global generator untouched.
+    neuron = Neuron(**arguments, device="cpu", seed=0)
 
     for name in neuron.state_dict().keys() - {"weight"}:
         state[name] = take(tensors, prefix + name, (layer.out_features,), layer.dtype)

@@ -141,7 +141,7 @@ def _largest_sizes(run: RunFacts, params: Tensor, old: Tensors) -> Tensor:
     if layer.size > 2 * FEW_WEIGHTS:  # The history has no column for each of so many.
         return sizes
     for name, place in layers.param_names([layer]).items():
-        column = old.get(f"run.history.{name}", torch.zeros(0))
+        column = old.get(f"run.history.{name}", torch.zeros(0, device="cpu"))
         if column.is_floating_point() and column.numel():
             largest = column.double().nan_to_num(0, 0, 0).abs().max()
             sizes[0, place] = torch.maximum(sizes[0, place], largest)

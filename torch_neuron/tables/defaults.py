@@ -4,6 +4,7 @@ from dataclasses import asdict
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
 from torch_neuron import checks
 from torch_neuron.network import Model, layers_of, neurons_of
@@ -11,7 +12,7 @@ from torch_neuron.neuron import Neuron
 from torch_neuron.settings import Settings
 from torch_neuron.tables.dataset import Dataset, Encoded
 from torch_neuron.tables.options import take
-from torch_neuron.tensors import Array
+from torch_neuron.tensors import Array, check_dtype, dtype_name, widest_dtype
 from torch_neuron.training import defaults
 from torch_neuron.training.sgd_defaults import Rows, lower_lrs, steadied_weights
 
@@ -30,13 +31,15 @@ class Recipe(NamedTuple):
     sample_weight: Array | None
 
 
-def precision(dataset: Dataset, dtype: Any = None) -> str:
-    """The dtype to train in: the one asked for, or float64 unless the table is large."""
+def precision(dataset: Dataset, dtype: Any = None, device: Any = None) -> str:
+    """The dtype to train in: the one asked for, or float64 if the table and the device allow."""
     if dtype is not None:
-        return checks.choice("dtype", str(dtype).removeprefix("torch."), ("float32", "float64"))
+        name = checks.choice("dtype", dtype_name(dtype), ("float32", "float64"))
+        check_dtype(getattr(torch, name), device)
+        return name
     table = dataset.table
     size = len(table) * len(table.names) if table.matrix is None else table.matrix.nnz
-    return "float32" if size > LARGE and dataset.scale else "float64"
+    return "float32" if size > LARGE and dataset.scale else dtype_name(widest_dtype(device))
 
 
 def recipe(rows: Encoded, **options: Any) -> Recipe:

@@ -42,7 +42,7 @@ def sweep_table(
     dataset = load_dataset(data, target, **take(options, OPTIONS))
     if asked.get("log_dir") is not None and asked.get("log_name") is None:
         asked["log_name"] = f"sweep {name_for_log(dataset.files, options)}"
-    dtype = defaults.precision(dataset, options.pop("dtype", None))
+    dtype = defaults.precision(dataset, options.pop("dtype", None), options.get("device"))
     split = dataset.split(holdout, 0, dtype) if validation is None else None
     rows, held_out = split or (dataset.encode(dtype), None)
     recipe = defaults.recipe(rows, optimizer="sgd", **options)

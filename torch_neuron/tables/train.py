@@ -20,7 +20,7 @@ from torch_neuron.tables.predictor import Predictor
 from torch_neuron.tables.read import files_of
 from torch_neuron.tables.requests import check_options, check_same_model, name_for_log
 from torch_neuron.tables.table import counted
-from torch_neuron.tensors import as_device
+from torch_neuron.tensors import as_device, check_dtype
 from torch_neuron.training.defaults import without_diverging
 from torch_neuron.training.fit import fit
 from torch_neuron.training.log_folders import check_log_name
@@ -194,7 +194,7 @@ def _new(
     folds: int | None,
     options: dict[str, Any],
 ) -> TableModel:
-    dtype = defaults.precision(dataset, options.pop("dtype", None))
+    dtype = defaults.precision(dataset, options.pop("dtype", None), options.get("device"))
     trainer = replace(trainer, has_default_lr=options.get("lr") is None)
     rows = dataset.encode(dtype)
     recipe = defaults.recipe(rows, **options)
@@ -261,6 +261,7 @@ def _resumed(
 
     run, neuron = model.run, deepcopy(model.neuron)
     if device is not None:
+        check_dtype(model.layers[0].weight.dtype, device)
         neuron.to(device)
     rows, notes = model.encode(data, weighted=True, **trainer.reading)
     notes.append("No rows are held out: a resumed model has already learned from them.")

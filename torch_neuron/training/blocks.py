@@ -15,6 +15,7 @@ from torch_neuron.training.stopping import DIVERGED, RUNNING, STOPS, may_stop_ea
 
 BLOCK_PARAMS = {"numba": 1 << 16, "torch": 1 << 20, "triton": 1 << 22}  # Trained at a time.
 BLOCK_SIGNALS = 1 << 22  # The inputs and outputs of one batch that torch holds for a block.
+DEVICE_BLOCKS = 32  # A GPU needs far more work at a time to be busy, so its blocks are larger.
 BLOCK_WORK = 1 << 30  # Parameters times rows, in one batch of a block.
 BLOCK_ORDERS = 1 << 23  # The row numbers of a block in one call of the engine.
 STRIDE_ROWS = 8192
@@ -43,6 +44,8 @@ def split(training: Training, processes: int) -> list[Array]:
         if job.shuffle:
             signals += job.layers[0].inputs
         most = min(most, BLOCK_SIGNALS // (job.batch_size * signals))
+        if job.device.type != "cpu":
+            most *= DEVICE_BLOCKS
 
     # Every worker gets the same number of blocks.
     rounds = math.ceil(job.trials / (workers * max(1, most)))

@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from torch_neuron.activations import ACTIVATIONS, Activation
 from torch_neuron.engines.contract import Data
 from torch_neuron.network import Model, neurons_of
 from torch_neuron.neuron import Neuron
-from torch_neuron.tensors import Array, as_array
+from torch_neuron.tensors import Array, as_array, is_sparse
 from torch_neuron.training.inputs import checked_inputs, in_words, largest_norm
 
 
@@ -36,9 +37,8 @@ def prepare(
 
     x = checked_inputs(neurons[0], inputs, real, f"{role}inputs")
     radius = largest_norm(x, real, f"{role}inputs")
-    if weight.device.type != "cpu" and isinstance(x, np.ndarray):
-        with torch.inference_mode(False):  # Autograd must be able to use the copy.
-            x = torch.from_dlpack(x).to(weight.dtype).to(weight.device).contiguous()  # type: ignore[attr-defined]
+    if weight.device.type != "cpu" and not is_sparse(x):
+        x = _on_device(x, weight)
 
     rows = x.shape[0]
     if sample_weight is not None:
@@ -48,6 +48,15 @@ def prepare(
         may_be_classes = training is None or training.classes
         t = _checked_targets(neurons[-1], targets, rows, real, f"{role}targets", may_be_classes)
     return Data(x, t.values, sample_weight, t.classes, t.cutoff, radius)
+
+
+@torch.inference_mode(False)
+def _on_device(x: Any, weight: Tensor) -> Tensor:
+    """The inputs beside `weight`, as a tensor that autograd can use."""
+    if not isinstance(x, Tensor):
+        x = torch.from_dlpack(x).to(weight.dtype)  # type: ignore[attr-defined]
+    inputs: Tensor = x.to(weight.device).contiguous()
+    return inputs.clone() if inputs.is_inference() else inputs
 
 
 def _refuse(name: str, values: Array, bad: Array, reason: str = "") -> None:

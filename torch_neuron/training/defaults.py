@@ -23,7 +23,7 @@ from torch_neuron.network import (
 from torch_neuron.neuron import Neuron, check_size
 from torch_neuron.rules import RULES, Rule, rule_for
 from torch_neuron.settings import CHOICES, SGD_ONLY, Settings
-from torch_neuron.tensors import Array, is_sparse
+from torch_neuron.tensors import Array, is_sparse, widest_dtype
 from torch_neuron.training import sgd_defaults
 from torch_neuron.training.run import DivergenceError, Run
 from torch_neuron.training.sgd_defaults import Rows
@@ -86,7 +86,9 @@ def new_model(
 ) -> Model:
     """One layer with zero weights, or a network with random ones. `options` are `Neuron`'s."""
     width, sizes = rows.inputs.shape[1], hidden_sizes(hidden)
-    options["dtype"] = torch.float32 if rows.inputs.dtype == np.float32 else torch.float64
+    options["dtype"] = widest_dtype(options.get("device"))
+    if rows.inputs.dtype == np.float32:
+        options["dtype"] = torch.float32
     if sizes:
         if hidden_activation is None:
             # On the few rows of a truth table, a relu is too often off for all of them.

@@ -19,7 +19,7 @@ def checked_inputs(first: Neuron, x: Any, real: Any, name: str) -> Any:
         x = x.tocsr().astype(real, copy=False)
         _check_positions(x, name)
     elif isinstance(x, Tensor) and x.device.type != "cpu" and x.device == first.weight.device:
-        x = x.detach().to(first.weight.dtype).contiguous()
+        x = x.detach().to_dense().to(first.weight.dtype)
     else:
         is_mapped = isinstance(x, np.memmap)
         x = as_array(name, x)

@@ -10,7 +10,7 @@ from torch_neuron.engines.choice import Engines
 from torch_neuron.engines.contract import LOSS, Job
 from torch_neuron.layers import decaying, learnable, matrices
 from torch_neuron.settings import Settings
-from torch_neuron.tensors import Array
+from torch_neuron.tensors import Array, widest_dtype
 from torch_neuron.training.scaling import Scaling
 
 
@@ -61,7 +61,7 @@ class Objective:
 
 def _in_float64(job: Job) -> Job:
     """In float32 the loss has too few digits to show whether a step near the minimum helped."""
-    if job.dtype == torch.float64 or job.device.type == "mps":  # MPS has no float64.
+    if job.dtype == widest_dtype(job.device):
         return job
     data = job.data
     wider = {

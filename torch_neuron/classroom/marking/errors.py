@@ -193,6 +193,6 @@ def _hidden_errors(setup: Setup, before: Tensor, after: Tensor) -> Iterator[Erro
         yield Error("transposed", BACKWARD, backward_params=transposed)
     for unit in range(last.outputs if 1 < last.outputs <= 4 else 0):
         one_path = before.clone()
-        matrices(layers, one_path)[-1][:, torch.arange(last.outputs) != unit] = 0
+        matrices(layers, one_path)[-1][:, torch.arange(last.outputs, device="cpu") != unit] = 0
         yield Error("one path", BACKWARD, backward_params=one_path)
     yield Error("no activation", FORWARD, _with(setup, hidden, f=lambda a: a))

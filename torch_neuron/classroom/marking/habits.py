@@ -31,7 +31,7 @@ def first_update(exercise: Exercise) -> float:
     """The largest change that a step of the first epoch would make to the starting weights."""
     if not exercise.learns:
         return 0.0
-    params, sizes = torch.tensor(exercise.start), []
+    params, sizes = torch.tensor(exercise.start, device="cpu"), []
     for step in range(1, min(exercise.job.batches, 4) + 1):
         batch = exercise.batch_of(step)
         dw = work_step(exercise.setup, batch, params, torch.zeros_like(params), extra=())["dw"]

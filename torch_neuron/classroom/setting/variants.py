@@ -129,7 +129,7 @@ def _draw_params(exercise: Exercise, rng: np.random.Generator, width: int) -> Ar
 def _difficulty(exercise: Exercise, inputs: Array, orders: Array, start: Array) -> Difficulty:
     count, job = len(start), exercise.job
     whole = exercise.batches.take(slice(0, job.data.rows))
-    params = torch.tensor(start)
+    params = torch.tensor(start, device="cpu")
     previous = torch.zeros_like(params) if exercise.learns else None
     is_clear, room = np.ones(count, bool), np.ones(count)
     deltas, update, largest = np.zeros(count, int), np.zeros(count), np.abs(start).max(1)
@@ -137,8 +137,8 @@ def _difficulty(exercise: Exercise, inputs: Array, orders: Array, start: Array) 
     for step in range(1, (exercise.steps or 1) + 1):
         rows = list(exercise.rows_of(step))
         labels = [None if part is None else part[orders[:, rows]] for part in whole[1:]]
-        batch = Batch(torch.tensor(inputs[:, rows]), *labels)
-        setup = exercise.setup_of(step)._replace(initial=torch.tensor(np.abs(start)))
+        batch = Batch(torch.tensor(inputs[:, rows], device="cpu"), *labels)
+        setup = exercise.setup_of(step)._replace(initial=torch.tensor(np.abs(start), device="cpu"))
         values = work_step(setup, batch, params, previous, lambda _, v: exercise.rounded(v), ())
         x = batch.x
         for number, layer in enumerate(job.layers):

@@ -196,7 +196,7 @@ class Working:
         terms["t"] = terms["y"]
         if number == self.last and "target" in step.values:
             symbol, target = self.term(step, row, "target", number, unit)
-            t = torch.tensor(target, dtype=torch.float64)
+            t = torch.tensor(target, dtype=torch.float64, device="cpu")
             terms["t"] = Term(symbol, reference.target(self.exercise.setup, t, t).item())
         return terms
 

@@ -21,6 +21,7 @@ PRIMITIVES = {
     torch.sigmoid: kernel.sigmoid,
     torch.tanh: kernel.tanh,
 }
+MOST_WARPS = 8  # With more, a thread may use only 128 registers, and the kernel needs up to 255.
 # Triton would compile again for each of these sizes that is 1 or a multiple of 16.
 SIZES = ["trials", "outputs", "d", "n", "epochs", "batch_size", "order_stride", "epoch_stride"]
 
@@ -67,7 +68,9 @@ class Variant(NamedTuple):
     @property
     def options(self) -> dict[str, Any]:
         """A thread holds several values for each of its columns, so it gets only a few columns."""
-        return {"num_warps": min(32, max(1, self.COLUMNS // 128)), "enable_fp_fusion": True}
+        warps = min(MOST_WARPS, max(1, self.COLUMNS // 128))
+        # Left to itself, the assembler sometimes spills although there are registers to spare.
+        return {"num_warps": warps, "maxnreg": 255, "enable_fp_fusion": True}
 
 
 def _without_annotations(function: FunctionType) -> Any:

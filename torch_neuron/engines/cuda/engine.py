@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import sysconfig
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -17,7 +19,8 @@ from torch_neuron.engines.metrics import EpochMetrics
 from torch_neuron.tensors import Array
 
 # The weights, their changes and the row must fit in one program's registers.
-MOST_INPUTS = {torch.float32: 4095, torch.float64: 2047}
+# `python -m tests.engines.registers all` shows whether they do.
+MOST_INPUTS = {torch.float32: 2047, torch.float64: 1023}
 OLDEST_CARD = (8, 0)  # The compute capability from which Triton is supported.
 
 
@@ -41,8 +44,12 @@ def objection(job: Job) -> str | None:
         return f"the neuron is on {job.device}; it needs a CUDA device or TRITON_INTERPRET=1"
     if torch.cuda.get_device_capability(job.device) < OLDEST_CARD:
         return "the card's compute capability is below 8.0"
-    if not any(map(shutil.which, (os.environ.get("CC", "gcc"), "clang"))):
-        return "Triton needs a C compiler, and none is installed"
+    # Triton builds its launcher with the compiler that CC names, or else with gcc or clang.
+    compilers = [os.environ["CC"]] if "CC" in os.environ else ["gcc", "clang"]
+    if not any(map(shutil.which, compilers)):
+        return f"Triton needs a C compiler, and finds no {' or '.join(compilers)}"
+    if not Path(sysconfig.get_path("include"), "Python.h").exists():
+        return "Triton needs Python's C headers, and they are not installed"
     return None
 
 
