@@ -205,3 +205,11 @@ explain(Neuron(2), numpy.eye(40, 2), numpy.ones(40), epochs=3).html()
 print("numba" in sys.modules)
 """
     assert output_of(code, cwd=tmp_path) == "False"
+
+
+def test_two_files_of_one_name_each_say_which_they_are(tmp_path):
+    for name in ("s1.csv", "s1.txt", "s2.csv"):
+        (tmp_path / name).write_text("step,net,output\n1,0.3,0.574\n")
+    grades = mark(ROOT / "examples/lecture.toml", tmp_path).grades
+    assert ["s1.csv" in grades[0].note, "s1.txt" in grades[1].note] == [True, True]
+    assert "several" not in grades[2].note

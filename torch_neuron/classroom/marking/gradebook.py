@@ -24,6 +24,7 @@ class Grade:
     marks: Marks | None = None  # None if there is no sheet, or it could not be marked.
     reason: str = ""  # Why there are no marks.
     fits: str = ""  # Another variant that the sheet fits better.
+    is_one_of_several: bool = False  # Another file has the same stem.
 
     @property
     def score(self) -> float | None:
@@ -43,7 +44,9 @@ class Grade:
             )
         if self.fits:
             notes.append(f"The work fits {self.fits} better.")
-        return " ".join(notes)
+        if self.is_one_of_several and self.file is not None:
+            notes.append(f"This row is for {self.file.name}, one of several files of that name.")
+        return " ".join(notes).strip()
 
     @property
     def feedback(self) -> str:

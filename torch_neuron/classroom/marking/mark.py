@@ -45,6 +45,8 @@ def mark(
         absent = variants.markers.keys() - {grade.variant for grade in grades}
         reason = "No sheet was handed in."
         grades += [Grade(name, None, name, reason=reason) for name in absent]
+    stems = Counter(file.stem.casefold() for file in files)
+    grades = [replace(g, is_one_of_several=stems[g.student.casefold()] > 1) for g in grades]
     grades.sort(key=lambda grade: (grade.student.casefold(), grade.student))
     gradebook = Gradebook(grades)
     if feedback is not None:
@@ -98,11 +100,9 @@ def _marked_by_variant(file: Path, variants: Variants) -> Grade:
 def _write_feedback(gradebook: Gradebook, folder: Path, sheets: list[Path]) -> None:
     """Write every text, or if one would replace a file that is not feedback, none."""
     texts = {SUMMARY_FILE: f"{gradebook}\n"}
-    stems = Counter(grade.student.casefold() for grade in gradebook.grades)
     taken = {SUMMARY_FILE}
     for grade in gradebook.grades:
-        is_shared = stems[grade.student.casefold()] > 1 and grade.file is not None
-        stem = grade.file.name if grade.file and is_shared else grade.student
+        stem = grade.file.name if grade.file and grade.is_one_of_several else grade.student
         name, copy = f"{stem[:60]}.txt", 1
         while name.casefold() in taken:
             copy += 1
