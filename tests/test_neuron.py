@@ -64,6 +64,7 @@ def test_weights_start_uniform_in_the_documented_range():
     assert (weights == flat(Neuron(100, 50, seed=3))).all()
 
 
+@pytest.mark.filterwarnings("ignore:Guards may run slower")  # Torch says so on Python 3.13.0.
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 def test_it_is_an_ordinary_module(activation):
     neuron, x, _ = problem(activation, outputs=2, threshold=0.1)
