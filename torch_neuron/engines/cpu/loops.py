@@ -86,6 +86,11 @@ def _is_tiny(job: Job) -> bool:
     return job.data.rows <= FEW_ROWS and job.trials <= FEW_TRIALS
 
 
+def _has_plain_rows(job: Job) -> bool:
+    """Whether the rows have targets and no sample weights."""
+    return job.data.targets is not None and job.data.sample_weight is None
+
+
 def _features(job: Job) -> dict[str, bool]:
     if _is_tiny(job):
         return {"MOMENTUM": True, "DECAY": True, "TIES": True}
@@ -151,14 +156,13 @@ def _single(job: Job) -> Loop:
     width = (32 if row_bytes <= 128 else 64 if row_bytes <= 512 else 128) // itemsize
     length = round_up(x.shape[1], width)
     is_short = length <= 8 * width
-    has_plain_rows = job.data.targets is not None and job.data.sample_weight is None
     # Looking ahead multiplies δ, which may be 0, by this much, so it must be finite.
     with np.errstate(over="ignore"):
         pull = job.lr.max() * (np.float64(job.data.radius) ** 2 + 1)
     constants = _features(job) | {
         "WIDTH": width,
         "PADDED": length if is_short else 0,
-        "PLAIN": has_plain_rows and job.last.gain == 1,
+        "PLAIN": _has_plain_rows(job) and job.last.gain == 1,
         # Long rows in listed order are the one case that the processor fetches ahead unaided.
         "PREFETCH": x.nbytes > LARGE and (job.shuffle or is_short) and not gathers(job),
         "LOOK_AHEAD": is_short and not job.has_ties and bool(pull < np.finfo(job.real).max / 2),
@@ -177,9 +181,9 @@ def _trials(job: Job, alike: int) -> Loop:
     wanted = Arrangement(width, stride=width, trials=width, input_room=room)
     constants = _features(job) | {"WIDTH": width, "SHARED_ROWS": shared}
     is_smooth_neuron = len(job.layers) == job.last.outputs == 1 and not job.has_ties
-    has_plain_rows = job.data.targets is not None and job.data.sample_weight is None
-    constants["PLAIN_NEURON"] = is_smooth_neuron and has_plain_rows and shared and not _is_tiny(job)
-    formulas = Formulas.of_job(job) if constants["PLAIN_NEURON"] else Formulas.of_tables(job)
+    is_plain = is_smooth_neuron and _has_plain_rows(job) and shared and not _is_tiny(job)
+    constants["PLAIN_NEURON"] = is_plain
+    formulas = Formulas.of_job(job) if is_plain else Formulas.of_tables(job)
     return _loop(train_trials, job, job.data, wanted, formulas, **constants)
 
 
