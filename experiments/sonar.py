@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from torch_neuron import Network, fit, load_dataset, plots, separability
+from torch_neuron.checks import counted
 from torch_neuron.cli.lab import Lab, run
 
 FOLDS = 13
@@ -58,7 +59,8 @@ def main(lab: Lab, data: Path, repeats: int, epochs: int) -> None:
     if len(rows.target.labels) != 2 or len(t) < FOLDS:
         raise ValueError(f"{data} needs {FOLDS} or more rows, with two classes in its last column")
 
-    print(f"{len(t)} rows, {FOLDS} folds, {repeats} start(s) each, {epochs} epochs at lr {LR}.\n")
+    starts = counted(repeats, "start")
+    print(f"{len(t)} rows, {FOLDS} folds, {starts} each, {epochs} epochs at lr {LR}.\n")
     print(f"{'hidden':>6}{'% right on training rows':>26}{'% right on test rows':>26}")
     print(f"{'units':>6}" + 2 * f"{'here':>9}{'sd':>6}{'published':>11}")
     training_means, test_means = [], []

@@ -6,6 +6,12 @@ from difflib import get_close_matches
 from numbers import Integral, Real
 
 
+def counted(count: int, noun: str) -> str:
+    """A count with its noun, as in "1 row" or "2,000 rows"."""
+    ending = "" if count == 1 else "s"
+    return f"{count:,} {noun}{ending}"
+
+
 def suggestion(word: object, valid: Iterable[str]) -> str:
     """The end of a message about an unknown `word`: the nearest valid one, or else all of them."""
     valid = list(valid)

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from torch_neuron import checks
 from torch_neuron.activations import ACTIVATIONS
+from torch_neuron.checks import counted
 from torch_neuron.layers import Layer, count_params, matrices
 from torch_neuron.neuron import Neuron, check_size, generator_for, uniform
 from torch_neuron.tensors import Array
@@ -74,8 +75,8 @@ def neurons_of(model: Any) -> list[Neuron]:
         _check_hidden(before.activation)
         if before.out_features != after.in_features:
             raise ValueError(
-                f"layer {number} has {before.out_features} output(s), but layer {number + 1} "
-                f"takes {after.in_features} input(s)"
+                f"layer {number} has {counted(before.out_features, 'output')}, but layer "
+                f"{number + 1} takes {counted(after.in_features, 'input')}"
             )
         for name in ("dtype", "device"):
             first, second = getattr(before.weight, name), getattr(after.weight, name)

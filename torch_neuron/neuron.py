@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from torch_neuron import checks, tie_band, ties
 from torch_neuron.activations import ACTIVATIONS, Activation
+from torch_neuron.checks import counted
 from torch_neuron.tensors import as_device, check_dtype, finite_tensor, is_sparse, widest_dtype
 
 MOST_WEIGHTS = 2_000_000_000
@@ -91,7 +92,9 @@ class Neuron(nn.Module):
         if neuron.bias is not None:
             b = finite_tensor("bias", bias)
             if b.shape not in ((), (outputs,)):
-                raise ValueError(f"bias needs one number for each of {outputs} output(s): {bias}")
+                raise ValueError(
+                    f"bias needs one number for each of {counted(outputs, 'output')}: {bias}"
+                )
             neuron.bias.data.copy_(b)
         return neuron
 

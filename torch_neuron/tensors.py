@@ -7,6 +7,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from torch_neuron.checks import counted
+
 Array = NDArray[Any]
 
 
@@ -32,7 +34,7 @@ def as_device(device: torch.device | str | None) -> torch.device | None:
     if found.type != "cpu" and hasattr(module, "device_count"):
         count = module.device_count()
         if (found.index or 0) >= count:
-            devices = f"{count} {found.type.upper()} device(s)"
+            devices = counted(count, f"{found.type.upper()} device")
             raise ValueError(f"device '{found}' is not available: torch finds {devices}")
     return found
 
@@ -66,8 +68,8 @@ def as_array(name: str, values: Any) -> Array:
         sizes = [np.size(np.array(row, dtype=object)) for row in values]
         odd = next((i for i, size in enumerate(sizes) if size != sizes[0]), 0)
         raise ValueError(
-            f"{name} is ragged: row {odd} has {sizes[odd]} value(s) and row 0 has {sizes[0]} "
-            "(counting from 0)"
+            f"{name} is ragged: row {odd} has {counted(sizes[odd], 'value')} and row 0 has "
+            f"{sizes[0]} (counting from 0)"
         ) from None
     if array.dtype.kind == "O":
         try:

@@ -380,7 +380,7 @@ def test_answers_as_people_save_them(tmp_path, way):
         ("step,net\n1,1e999", "not a decimal number"),
         ("step,net\n1,0,3", "'3' stands under no heading"),
         ('step,net\n1,"1,234"', "thousands or decimals"),
-        ("step,net\n1000000000000,0.3", "have 100 steps"),
+        ("step,net\n1000000000000,0.3", "has only 100 steps"),
         ("step,net\n1,\udcff", "save the file as UTF-8\n"),
     ],
 )

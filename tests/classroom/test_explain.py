@@ -315,7 +315,7 @@ def test_the_command_draws(cli, tmp_path):
         ("[[1, 1]]", "[[1, 1], [0]]", "inputs is ragged"),
         ("[0.4, -0.1]", "[[0.4, -0.1], [1]]", "weights is ragged"),
         ("[0.4, -0.1]", "[0.4]", "needs (rows, 1)"),
-        ("[0.4, -0.1]", "[0.4, -0.1, 0.2]", "p.toml: weights has 3 value(s)"),
+        ("[0.4, -0.1]", "[0.4, -0.1, 0.2]", "p.toml: weights has 3 values"),
         ("targets = [1]", "targets = [1, 0]", "targets"),
         ("weights = [0.4, -0.1]", "", "'weights' is missing"),
         ("targets = [1]", "", "needs targets"),

@@ -174,7 +174,7 @@ def test_the_usual_slips_of_softmax_and_batches_are_named(answers, cause):
     [
         ("[0.50, 0.55]]", "[0.50, 0.55]]\nlr = 1", "move the key 'lr' up"),
         ("bias = 0.60", "bais = 0.6", "layer 2: unknown key 'bais'; did you mean 'bias'?"),
-        ("[[0.40, 0.45], [0.50, 0.55]]", "[[0.4], [0.5]]", "layer 2 takes 1 input(s)"),
+        ("[[0.40, 0.45], [0.50, 0.55]]", "[[0.4], [0.5]]", "layer 2 takes 1 input"),
         ("lr =", "weights = [1, 1]\nlr =", "each layer has its own weights"),
         ('"w2_2"', '"w2_3"', "this problem has no column 'w2_3'"),
         ('"w2_2"', '"w2_2"\nsteps = 1', "move the key 'steps' up"),

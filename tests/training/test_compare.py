@@ -20,7 +20,7 @@ def test_a_run_that_amplifies_rounding_drifts_and_still_agrees(hidden):
     model = Network(30, *hidden, 1, hidden_activation="tanh", seed=0)
     result = compare(model, x, t, lr=0.45, momentum=0.9, epochs=6)
     assert result.agree and result.drift > 10 * result.tolerance
-    assert "agree over 6 epoch(s)" in str(result) and "drift" in str(result)
+    assert "agree over 6 epochs" in str(result) and "drift" in str(result)
 
 
 def test_unscaled_columns_in_float32_agree():

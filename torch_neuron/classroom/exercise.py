@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from torch_neuron import checks
+from torch_neuron.checks import counted
 from torch_neuron.classroom.columns import Column, Columns, all_columns
 from torch_neuron.classroom.digits import as_typed, checked_places, on_paper
 from torch_neuron.engines.batches import Batches
@@ -84,7 +85,7 @@ class Exercise:
         if epochs_given or not self.learns:
             raise ValueError(
                 f"steps is {self.steps:,}, but the problem has only "
-                f"{epochs * self.job.batches:,}: {epochs:,} epoch(s) of {self.job.batches:,}"
+                f"{epochs * self.job.batches:,}: {counted(epochs, 'epoch')} of {self.job.batches:,}"
             )
         needed = -(-self.steps // self.job.batches)
         return problem._replace(settings=problem.settings.changed(epochs=needed))

@@ -10,6 +10,7 @@ from unicodedata import normalize
 from torch import nn
 
 from torch_neuron import checks
+from torch_neuron.checks import counted
 from torch_neuron.classroom.exercise import Exercise
 from torch_neuron.network import Model, neurons_of
 from torch_neuron.neuron import Neuron
@@ -92,8 +93,9 @@ def arguments_of(values: dict[str, Any]) -> dict[str, Any]:
         shape = 1, shape[0] if shape else 1
     if len(shape) == 2 and shape[1] != count:
         raise ValueError(
-            f"weights has {count} value(s) for an output, so inputs needs (rows, {count}), but its "
-            f"rows have {shape[1]}; give one weight for each input, and a bias as bias = 0.5"
+            f"weights has {counted(count, 'value')} for an output, so inputs needs "
+            f"(rows, {count}), but its rows have {shape[1]}; give one weight for each input, and "
+            "a bias as bias = 0.5"
         )
     return arguments
 

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from torch_neuron.checks import counted
 from torch_neuron.cli.explain import ProblemFile
 from torch_neuron.cli.output import tell
 
@@ -43,7 +44,7 @@ def exercises(
         names = [line for line in lines if line.strip()]
     written = exercises(problem, count, out, seed=seed, students=names, format=format.value)
     steps = read_problem(written[0])["steps"]
-    print(f"Wrote {len(written):,} variant(s) of {steps:,} step(s) to {out}.")
+    print(f"Wrote {counted(len(written), 'variant')} of {counted(steps, 'step')} to {out}.")
     print(f"Hand out {out / 'students'}, and keep {out / 'keys'} to yourself.")
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from torch_neuron.checks import counted
 from torch_neuron.cli.options import READING, TRAINING, AsJson, option, with_flags
 from torch_neuron.cli.output import check_outputs, tell, tensorboard_hint
 
@@ -90,7 +91,7 @@ def train_and_save(data: Any, out: Path | None, **options: Any) -> "TableModel":
     try:
         model = train_table(data, **options)
     except TableInterrupted as stop:
-        notes = [*stop.model.notes, f"Interrupted after {stop.run.epochs:,} epoch(s)."]
+        notes = [*stop.model.notes, f"Interrupted after {counted(stop.run.epochs, 'epoch')}."]
         if out:
             save(stop.model, out)
             if stop.run.stop == "interrupted":

@@ -12,6 +12,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from torch_neuron import checks
+from torch_neuron.checks import counted
 from torch_neuron.engines.precision import full_precision
 from torch_neuron.network import Model, neurons_of, output_z, params_of, set_params
 from torch_neuron.neuron import Neuron
@@ -117,8 +118,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         b = finite_tensor("intercept_", getattr(self, "intercept_", 0.0)).numpy().reshape(-1, 1)
         if w.shape != neuron.weight.shape or len(b) not in (1, len(w)):
             raise ValueError(
-                f"coef_ has shape {w.shape} and intercept_ {len(b)} value(s), but this data needs "
-                f"{tuple(neuron.weight.shape)} and {neuron.out_features}"
+                f"coef_ has shape {w.shape} and intercept_ {counted(len(b), 'value')}, but this "
+                f"data needs {tuple(neuron.weight.shape)} and {neuron.out_features}"
             )
         return np.hstack([w, np.broadcast_to(b, (len(w), 1))]).ravel()
 
@@ -150,7 +151,9 @@ def row_weights(values: Any, rows: int) -> Array | None:
         return None
     weights = check_array(values, ensure_2d=False, dtype=float, input_name="sample_weight")
     if weights.shape != (rows,):
-        raise ValueError(f"sample_weight has shape {weights.shape}, but there are {rows} row(s)")
+        raise ValueError(
+            f"sample_weight has shape {weights.shape}, but the data has {counted(rows, 'row')}"
+        )
     if weights.min() < 0:
         raise ValueError(f"sample_weight is negative in row {weights.argmin()} (counting from 0)")
     return np.asarray(weights)

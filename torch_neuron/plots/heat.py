@@ -10,6 +10,7 @@ from matplotlib.axis import Axis
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.patches import Rectangle
 
+from torch_neuron.checks import counted
 from torch_neuron.plots import style
 from torch_neuron.tensors import Array, as_array
 
@@ -38,8 +39,9 @@ def heat_map(
     values = as_array("values", values).astype(float)
     if values.shape != (len(lrs), len(momenta)) or values.size == 0:
         raise ValueError(
-            f"values has shape {values.shape}, but {len(lrs)} lr(s) and {len(momenta)} "
-            f"momentum value(s) need ({len(lrs)}, {len(momenta)}), and at least one of each"
+            f"values has shape {values.shape}, but {counted(len(lrs), 'lr')} and "
+            f"{counted(len(momenta), 'momentum value')} need ({len(lrs)}, {len(momenta)}), "
+            "and at least one of each"
         )
     known = values[np.isfinite(values)]
     can_take_log = len(known) > 0 and known.min() > 0

@@ -13,6 +13,7 @@ from matplotlib.text import Text
 from PIL import Image
 
 from torch_neuron import checks
+from torch_neuron.checks import counted
 from torch_neuron.layers import param_names
 from torch_neuron.network import Model, layers_of, neurons_of
 from torch_neuron.plots import style
@@ -162,7 +163,9 @@ def _choose_frames(
 
 def _check_rows(rows: Sequence[int], steps: int, count: int) -> None:
     if len(rows) != steps or not set(rows) <= set(range(count)):
-        raise ValueError(f"rows needs a number from 0 to {count - 1} for each of {steps} step(s)")
+        raise ValueError(
+            f"rows needs a number from 0 to {count - 1} for each of {counted(steps, 'step')}"
+        )
 
 
 def _each_once(entries: Entries) -> Entries:

@@ -62,7 +62,7 @@ def _as_params(model: Model, path: Any) -> Array:
             order += ", of one neuron after another"
         raise ValueError(
             f"path has shape {steps.shape}, but needs one or more steps of {exists.sum()} "
-            f"number(s): {order}"
+            f"numbers: {order}"
         )
 
     steps = steps.reshape(len(steps), -1)

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from torch_neuron import prediction
+from torch_neuron.checks import counted
 from torch_neuron.engines.contract import Data
 from torch_neuron.network import Model, neurons_of, params_of, set_params
 from torch_neuron.neuron import Neuron
@@ -148,7 +149,9 @@ def _checked_names(what: str, names: Names, defaults: list[str]) -> list[str]:
     if names is None:
         return defaults
     if len(names) != len(defaults):
-        raise ValueError(f"{what} has {len(names)} name(s), but {len(defaults)} are needed")
+        raise ValueError(
+            f"{what} has {counted(len(names), 'name')}, but {len(defaults)} are needed"
+        )
     return [str(name) for name in names]
 
 

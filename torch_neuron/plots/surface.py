@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patheffects import withStroke
 
+from torch_neuron.checks import counted
 from torch_neuron.engines.choice import Engines
 from torch_neuron.layers import learnable, param_names
 from torch_neuron.network import Model, layers_of, params_of
@@ -84,7 +85,7 @@ def _two_parameters(model: Model) -> dict[str, int]:
     if len(free) != 2:
         raise ValueError(
             f"an error surface has an axis for each of two parameters, but this model has "
-            f"{len(free)} parameter(s) that learn; requires_grad_(False) freezes others"
+            f"{counted(len(free), 'parameter')} that learn; requires_grad_(False) freezes others"
         )
     return free
 

@@ -7,10 +7,11 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from torch_neuron.checks import counted
 from torch_neuron.tables import categories, cells, dates
 from torch_neuron.tables.counters import ID_NAME, is_counter
 from torch_neuron.tables.fork import check_polars_works
-from torch_neuron.tables.table import Table, called, counted, quoted, some
+from torch_neuron.tables.table import Table, called, quoted, some
 
 MOST_CATEGORIES = 100_000
 MOST_CHOICES = 12  # so many distinct values can be a list of choices, such as 2, 3, 4 and "more"

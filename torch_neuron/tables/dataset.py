@@ -10,12 +10,13 @@ import polars as pl
 from numpy.typing import NDArray
 
 from torch_neuron import checks
+from torch_neuron.checks import counted
 from torch_neuron.tables import categories, columns
 from torch_neuron.tables.columns import Column, Parsed, Rows
 from torch_neuron.tables.encoding import AnyEncoding, Encoding, IndexedEncoding
 from torch_neuron.tables.options import OPTIONS, READING, Expected, Reading, Roles, take
 from torch_neuron.tables.read import files_of, read_table
-from torch_neuron.tables.table import Table, called, counted, quoted
+from torch_neuron.tables.table import Table, called, quoted
 from torch_neuron.tables.target import Target, labelled
 
 HOLDOUT = 0.2

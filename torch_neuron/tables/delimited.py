@@ -4,11 +4,12 @@ import re
 
 import polars as pl
 
+from torch_neuron.checks import counted
 from torch_neuron.tables import cells
 from torch_neuron.tables.layout import Layout, layout_of
 from torch_neuron.tables.options import Expected, Reading
 from torch_neuron.tables.rows import RowReader
-from torch_neuron.tables.table import Table, column_names, counted, find, folded, some
+from torch_neuron.tables.table import Table, column_names, find, folded, some
 
 TOTALS = ("total", "totals", "grand total", "sum")
 

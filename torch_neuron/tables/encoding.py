@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from torch_neuron.checks import counted
 from torch_neuron.tables.categories import ABSENT, UNSEEN, spelling
 from torch_neuron.tables.columns import Column, Rows
 from torch_neuron.tables.indexed import IndexedEncoding as IndexedEncoding
 from torch_neuron.tables.indexed import is_sparse
-from torch_neuron.tables.table import Table, called, counted, find, match, nearest, quoted, some
+from torch_neuron.tables.table import Table, called, find, match, nearest, quoted, some
 
 Array = NDArray[Any]
 Place = int | Array  # the input that an entry goes to: the same for all rows, or one for each

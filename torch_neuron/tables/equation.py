@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from torch_neuron.checks import counted
 from torch_neuron.tables.predictor import Predictor
-from torch_neuron.tables.table import counted
 from torch_neuron.tables.text import printable
 from torch_neuron.tensors import Array
 

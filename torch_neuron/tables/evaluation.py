@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from torch_neuron.tables.table import counted
+from torch_neuron.checks import counted
 from torch_neuron.tables.text import aligned, printable
 from torch_neuron.tensors import Array
 

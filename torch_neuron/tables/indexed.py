@@ -9,9 +9,10 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from torch_neuron.checks import counted
 from torch_neuron.tables.columns import Column, Rows
 from torch_neuron.tables.fork import check_polars_works
-from torch_neuron.tables.table import Table, counted, some
+from torch_neuron.tables.table import Table, some
 
 Array = NDArray[Any]
 WIDE = 64  # with more inputs than this, a matrix that is mostly zeros is kept sparse

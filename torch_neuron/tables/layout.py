@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import polars as pl
 
+from torch_neuron.checks import counted
 from torch_neuron.tables import cells, header
 from torch_neuron.tables.options import Expected, Reading
 from torch_neuron.tables.records import (
@@ -16,7 +17,7 @@ from torch_neuron.tables.records import (
     is_numberlike,
     usual_width,
 )
-from torch_neuron.tables.table import check_width, counted, quoted
+from torch_neuron.tables.table import check_width, quoted
 
 # A line that is a comment or empty. Models of format version 1 also skip ARFF's declarations.
 COMMENT = re.compile(rb"[#%]+\s|\s*$|@(relation|attribute|data)\s", re.IGNORECASE)

@@ -4,13 +4,13 @@ from dataclasses import asdict
 from itertools import groupby
 from typing import Any
 
+from torch_neuron.checks import counted
 from torch_neuron.settings import Settings
 from torch_neuron.tables.advice import advice, verdict
 from torch_neuron.tables.columns import Column
 from torch_neuron.tables.equation import equations
 from torch_neuron.tables.evaluation import Evaluation
 from torch_neuron.tables.predictor import Predictor
-from torch_neuron.tables.table import counted
 from torch_neuron.tables.text import aligned
 from torch_neuron.training.run import Run
 

@@ -13,10 +13,11 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from torch_neuron.checks import counted
 from torch_neuron.tables.header import RowPattern
 from torch_neuron.tables.layout import Layout
 from torch_neuron.tables.records import Record, records
-from torch_neuron.tables.table import counted, quoted
+from torch_neuron.tables.table import quoted
 
 BLOCK = 1 << 24  # bytes at a time for polars
 SLOW_BLOCK = 1 << 20  # and for `csv`

@@ -145,7 +145,3 @@ def quoted(text: str) -> str:
 def called(name: str) -> str:
     """A column, for a message."""
     return name if re.fullmatch(r"column \d+", name) else f"column {quoted(name)}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -7,9 +7,10 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from torch_neuron.checks import counted
 from torch_neuron.tables import categories, cells
 from torch_neuron.tables.columns import holds_numbers, unit_of
-from torch_neuron.tables.table import Table, called, counted, nearest, quoted, some, words_of
+from torch_neuron.tables.table import Table, called, nearest, quoted, some, words_of
 
 MOST_CLASSES = 1000
 FEW_CLASSES = 20  # whole numbers with up to so many values, which repeat, are classes

@@ -8,6 +8,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from torch_neuron.checks import counted
 from torch_neuron.settings import NAMES, Settings
 from torch_neuron.tables import advice, defaults, held_out
 from torch_neuron.tables.dataset import Dataset, Encoded, load_dataset
@@ -19,7 +20,6 @@ from torch_neuron.tables.precision import float32_changes
 from torch_neuron.tables.predictor import Predictor
 from torch_neuron.tables.read import files_of
 from torch_neuron.tables.requests import check_options, check_same_model, name_for_log
-from torch_neuron.tables.table import counted
 from torch_neuron.tensors import as_device, check_dtype
 from torch_neuron.training.defaults import without_diverging
 from torch_neuron.training.fit import fit

@@ -14,6 +14,7 @@ import numpy as np
 import torch
 
 from torch_neuron import checks
+from torch_neuron.checks import counted
 from torch_neuron.engines.autograd import AutogradEngine
 from torch_neuron.engines.contract import DELTA, Epochs, Job
 from torch_neuron.network import Model, layers_of, params_of
@@ -49,7 +50,7 @@ class Comparison:
         if self.parted_at is not None:
             epoch, update = self.parted_at
             return f"Manual and autograd part at update {update} of epoch {epoch}: {gap}."
-        text = f"Manual and autograd agree over {self.manual.epochs:,} epoch(s): {gap}."
+        text = f"Manual and autograd agree over {counted(self.manual.epochs, 'epoch')}: {gap}."
         if self.drift > NOTABLE_DRIFT * np.abs(self.manual.state.params).max():
             text += (
                 " That is for each update from the same state. Left to run freely they drift "

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from torch_neuron.activations import ACTIVATIONS, Activation
+from torch_neuron.checks import counted
 from torch_neuron.engines.contract import Data
 from torch_neuron.network import Model, neurons_of
 from torch_neuron.neuron import Neuron
@@ -70,7 +71,9 @@ def _refuse(name: str, values: Array, bad: Array, reason: str = "") -> None:
 def _checked_weights(values: Any, rows: int, real: Any) -> Array:
     weights = np.array(as_array("sample_weight", values), real)
     if weights.shape != (rows,):
-        raise ValueError(f"sample_weight has shape {weights.shape}, but there are {rows} row(s)")
+        raise ValueError(
+            f"sample_weight has shape {weights.shape}, but the data has {counted(rows, 'row')}"
+        )
     fine = np.isfinite(weights) & (weights >= 0)
     _refuse("sample_weight", weights, ~fine, "; weights must be finite and not negative")
     if not weights.any():
@@ -85,8 +88,8 @@ def _checked_targets(
     activation, outputs = last.formulas, last.out_features
     if t.shape not in ((rows,), (rows, outputs)):
         raise ValueError(
-            f"{name} has shape {t.shape}, but {rows} row(s) of inputs and {outputs} output(s) "
-            f"need ({rows},) or ({rows}, {outputs})"
+            f"{name} has shape {t.shape}, but {counted(rows, 'row')} of inputs and "
+            f"{counted(outputs, 'output')} need ({rows},) or ({rows}, {outputs})"
         )
     least, most = float(t.min()), float(t.max())
     if not (math.isfinite(least) and math.isfinite(most)):

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from torch_neuron.checks import counted
 from torch_neuron.engines.choice import Engines
 from torch_neuron.layers import learnable
 from torch_neuron.network import Model, neurons_of, params_of, set_params
@@ -214,7 +215,8 @@ def _check_same_layers(model: Model, run: Run) -> None:
     forms = [form_of(neuron) for neuron in neurons_of(model)]
     if len(forms) != len(run.layers):
         raise ValueError(
-            f"cannot resume: the run has {len(run.layers)} layer(s), the model {len(forms)}"
+            f"cannot resume: the run has {counted(len(run.layers), 'layer')}, "
+            f"the model {len(forms)}"
         )
     for number, (form, trained) in enumerate(zip(forms, run.layers, strict=True), 1):
         place = "the neuron" if len(forms) == 1 else f"layer {number}"

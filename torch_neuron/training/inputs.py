@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from torch_neuron.checks import counted
 from torch_neuron.neuron import Neuron
 from torch_neuron.tensors import Array, as_array, is_sparse
 
@@ -35,8 +36,8 @@ def checked_inputs(first: Neuron, x: Any, real: Any, name: str) -> Any:
         x = x.reshape(-1, 1)
     if x.ndim != 2 or x.shape[1] != first.in_features:
         raise ValueError(
-            f"{name} has shape {tuple(x.shape)}, but a neuron with {first.in_features} input(s) "
-            f"needs (rows, {first.in_features})"
+            f"{name} has shape {tuple(x.shape)}, but a neuron with "
+            f"{counted(first.in_features, 'input')} needs (rows, {first.in_features})"
         )
     if x.shape[0] > MOST_ROWS:
         raise ValueError(f"{name} has {x.shape[0]:,} rows; the limit is {MOST_ROWS:,}")
@@ -56,7 +57,8 @@ def _check_positions(x: Any, name: str) -> None:
     unsigned = columns.view(f"u{columns.itemsize}")  # A negative index becomes a huge one.
     if len(columns) and unsigned.max() >= x.shape[-1]:
         raise ValueError(
-            f"{name} has a sparse entry outside its {x.shape[-1]} column(s); indices count from 0"
+            f"{name} has a sparse entry outside its {counted(x.shape[-1], 'column')}; "
+            "indices count from 0"
         )
     if (np.diff(x.indptr) < 0).any():
         raise ValueError(f"{name} is a broken sparse matrix: its indptr decreases")

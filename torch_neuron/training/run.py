@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from torch_neuron.checks import counted
 from torch_neuron.neuron import Neuron
 from torch_neuron.settings import Settings
 from torch_neuron.tensors import Array, dtype_name
@@ -113,7 +114,7 @@ class Run:
         )
 
     def __repr__(self) -> str:
-        return f"<Run {self.stop} after {self.epochs:,} epoch(s): {self.scores}>"
+        return f"<Run {self.stop} after {counted(self.epochs, 'epoch')}: {self.scores}>"
 
     def __str__(self) -> str:
         lines = [self.verdict]

@@ -7,6 +7,7 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
+from torch_neuron.checks import counted
 from torch_neuron.classroom.marking.marks import Marks, Mistake
 from torch_neuron.tables.text import inert, printable
 
@@ -101,11 +102,15 @@ class Gradebook:
             "that could not be marked": len(self.grades) - len(marked) - absent,
         }
         listing = ", ".join(f"{count:,} {words}" for words, count in counts.items() if count)
-        lines = [f"{SUMMARY_START}{len(self.grades) - absent:,} sheet(s): {listing or 'none'}."]
+        lines = [
+            f"{SUMMARY_START}{counted(len(self.grades) - absent, 'sheet')}: {listing or 'none'}."
+        ]
         if absent:
-            lines.append(f"No sheet was handed in for {absent:,} variant(s).")
+            lines.append(f"No sheet was handed in for {counted(absent, 'variant')}.")
         if misfits := sum(bool(grade.fits) for grade in self.grades):
-            lines.append(f"{misfits:,} sheet(s) fit another variant better; see their notes.")
+            lines.append(
+                f"Another variant fits better for {counted(misfits, 'sheet')}; see the notes."
+            )
         if marked:
             mean = sum(marks.score for marks in marked) / len(marked)
             lines.append(f"The mean score of the marked sheets is {mean:.0%}.")

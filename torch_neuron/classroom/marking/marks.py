@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field
 from itertools import groupby
 from typing import Any
 
+from torch_neuron.checks import counted
 from torch_neuron.classroom.digits import show
 from torch_neuron.tables.text import printable
 
@@ -57,7 +58,7 @@ class Marks:
         if not self.has_work:
             sentences.append("No work is shown: the sheet has only what the problem gives.")
         elif not self.mistakes:
-            sentences.append(f"No slips: all {self.checked:,} value(s) follow.")
+            sentences.append(f"No slips: all {counted(self.checked, 'value')} follow.")
         if self.missing and self.has_work:
             count = sum(map(len, self.missing.values()))
             sentences.append(f"{count:,} of the {self.asked:,} values asked for are missing.")

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from itertools import pairwise
 
+from torch_neuron.checks import counted
 from torch_neuron.classroom.columns import Column
 from torch_neuron.classroom.exercise import Exercise
 from torch_neuron.classroom.marking.cells import Written
@@ -177,7 +178,7 @@ def _by_order(lines: list[Entry], exercise: Exercise, choices: Choices) -> None:
             if epoch is not None and done >= epoch * job.data.rows and not entry.only_weights:
                 raise ValueError(
                     f"{entry.place} is a line too many for epoch {epoch}, which presents "
-                    f"{job.data.rows} row(s)"
+                    f"{counted(job.data.rows, 'row')}"
                 )
         whole_epochs, position = divmod(done, job.data.rows)
         batch, entry.row = divmod(position, job.batch_size)

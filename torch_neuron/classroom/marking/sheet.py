@@ -8,6 +8,7 @@ step.
 from itertools import dropwhile
 from typing import Any, NamedTuple
 
+from torch_neuron.checks import counted
 from torch_neuron.classroom.columns import Column
 from torch_neuron.classroom.exercise import Exercise
 from torch_neuron.classroom.marking.cells import THOUSANDS, number_in
@@ -171,8 +172,8 @@ def _check_length(answers: Answers, exercise: Exercise) -> None:
         raise ValueError(f"the answers reach row {last:,}, but the problem has {most:,}")
     if last > most + SPARE_STEPS:
         raise ValueError(
-            f"the answers reach step {last:,}, but the problem's {exercise.settings.epochs:,} "
-            f"epoch(s) have {most:,} steps"
+            f"the answers reach step {last:,}, but the problem has only "
+            f"{counted(most, 'step')}, in {counted(exercise.settings.epochs, 'epoch')}"
         )
 
 

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from torch_neuron.checks import counted
 from torch_neuron.tensors import Array, as_array
 
 MOST_CELLS = 200_000_000
@@ -47,7 +48,7 @@ def classes_of(targets: Any, rows: int) -> dict[object, Array]:
     else:
         t = np.asarray(targets)
     if t.ndim not in (1, 2) or len(t) != rows or t.size == 0:
-        raise ValueError(f"targets has shape {t.shape}, but inputs has {rows} row(s)")
+        raise ValueError(f"targets has shape {t.shape}, but inputs has {counted(rows, 'row')}")
     t = t.reshape(rows, -1)
     if t.shape[1] == 1:
         return _classes_in_column(t[:, 0])

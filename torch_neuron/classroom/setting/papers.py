@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from torch_neuron.checks import counted
 from torch_neuron.classroom.columns import Column
 from torch_neuron.classroom.digits import as_typed, show
 from torch_neuron.classroom.exercise import Exercise
@@ -130,7 +131,8 @@ def task(exercise: Exercise) -> str:
         )
     if exercise.places is None:
         return f"{words} Keep at least {PLACES} decimal places."
-    return f"{words} Round each value to {exercise.places} decimal place(s) before you use it."
+    places = counted(exercise.places, "decimal place")
+    return f"{words} Round each value to {places} before you use it."
 
 
 def blank_table(exercise: Exercise) -> Table:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from torch_neuron.checks import counted
 from torch_neuron.classroom.columns import GIVEN, Column
 from torch_neuron.classroom.digits import as_typed, on_paper, show
 from torch_neuron.classroom.exercise import Exercise
@@ -108,9 +109,9 @@ class Handout:
             self.working.decimals,
         )
         if places is not None:
-            notes.append(f"Each value is rounded to {places} place(s) before it is used.")
+            notes.append(f"Each value is rounded to {counted(places, 'place')} before it is used.")
         if decimals is not None:
-            notes.append(f"Values are shown to {decimals} place(s), but are used in full.")
+            notes.append(f"Values are shown to {counted(decimals, 'place')}, but are used in full.")
         if not all(map(self.working.lists, self.columns.standard)):
             notes.append("Only some inputs and outputs are listed here; the CSV has them all.")
         return " ".join(notes)

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from torch_neuron.checks import counted
 from torch_neuron.tables.files import CELL_BYTES, File
 from torch_neuron.tables.frames import Frame, frame_of
-from torch_neuron.tables.table import check_width, counted
+from torch_neuron.tables.table import check_width
 
 REMARK = re.compile(r"\s*(#|//|```|$)")  # a comment, the fence of a block of code, or nothing
 OBJECT = re.compile(rb'(\s*+(#|//|```)[^\n]*+)*+\s*+\{\s*["}]')
