@@ -7,6 +7,7 @@ other. In the formulas, m is the margin. A new rule is one more entry in `RULES`
 """
 
 from collections.abc import Callable
+from math import isinf
 from typing import NamedTuple
 
 from torch import Tensor, log_softmax, where
@@ -115,6 +116,10 @@ class Rule(NamedTuple):
 
     def loss_under(self, activation: Activation) -> Loss:
         return self.joint_loss if activation.joint and self.joint_loss else self.loss
+
+    def can_overshoot(self, activation: Activation) -> bool:
+        """Whether δ grows with z, so that a step that is too long makes the next one longer."""
+        return self.unbounded or (self.uses_slope and isinf(activation.high))
 
     def is_bipolar(self, activation: Activation) -> bool:
         """Whether it reads this activation's targets of 0 and 1 as −1 and +1."""

@@ -222,6 +222,19 @@ def test_other_ways_to_diverge(activation, settings, backend, dtype):
     assert np.abs(flat(neuron)).max() < 1e8
 
 
+@pytest.mark.parametrize("layout", [np.array, sparse.csr_array])
+@pytest.mark.parametrize(("wild_x", "wild_t"), [(1e15, 1), (1, 1e15)])
+def test_a_row_of_weight_zero_cannot_hide_divergence(wild_x, wild_t, layout, device):
+    def diverged_after(x, t, sample_weight):
+        neuron = Neuron.from_weights([0.5], None, "identity", dtype=torch.float32, device=device)
+        with pytest.raises(DivergenceError) as caught:
+            fit(neuron, layout(x), t, sample_weight=sample_weight, lr=3, epochs=20)
+        return caught.value.run.epochs
+
+    alone = diverged_after([[1.0]], [1], None)
+    assert diverged_after([[1.0], [wild_x]], [1, wild_t], [1, 0]) == alone == 6
+
+
 def test_large_right_weights_are_not_divergence():
     x = np.random.default_rng(0).normal(size=(50, 2)) * [1, 0.01]
     neuron = Neuron.from_weights([0, 0], None, "identity")

@@ -29,6 +29,7 @@ class Data:
     classes: bool  # Each target is the index of the one output that should be on.
     cutoff: float | None  # The output that divides off from on. None if targets are not on or off.
     radius: float  # The largest ‖x‖.
+    counted_radius: float  # The largest ‖x‖ among the rows whose sample weight is not 0.
 
     @property
     def rows(self) -> int:

@@ -177,7 +177,7 @@ def _gradient_differences(training: Lbfgs, path: Array) -> tuple[Array, float]:
         manual, autograd = training.objective.at(params), by_autograd.at(params)
         gaps.append(np.abs(manual.gradient - autograd.gradient).max())
         # At a minimum the gradient is 0, but the terms that were added up to give it are not.
-        largest_term = manual.metrics[DELTA] * (job.data.radius + 1)
+        largest_term = manual.metrics[DELTA] * (job.data.counted_radius + 1)
         largest = max(largest, largest_term, np.abs(manual.gradient).max())
     mean_weight = job.data.total_weight / job.data.rows
     allowed = TOLERANCE * largest * max(mean_weight, 1)
@@ -187,7 +187,7 @@ def _gradient_differences(training: Lbfgs, path: Array) -> tuple[Array, float]:
 def _relative_tolerance(job: Job) -> float:
     """Rounding in z comes back in dw multiplied by about lr·‖x‖², which may be large."""
     weight = 1 if job.data.sample_weight is None else float(job.data.sample_weight.max())
-    amplification = float(job.lr[0]) * job.last.gain**2 * (job.data.radius**2 + 1) * weight
+    amplification = float(job.lr[0]) * job.last.gain**2 * (job.data.counted_radius**2 + 1) * weight
     return max(TOLERANCE, 16 * torch.finfo(job.dtype).eps * amplification)
 
 

@@ -23,7 +23,7 @@ def has_returned(job: Job, trials: Array, before: State, path: State) -> Array:
     anchors = np.maximum(_power_of_two(first + np.arange(count)) - first + 1, 0)
 
     # Two states differ by rounding alone if they differ by far less than one update.
-    far_below_a_step = job.lr[trials] * min(job.data.radius, 1) / 1000
+    far_below_a_step = job.lr[trials] * min(job.data.counted_radius, 1) / 1000
     initial, eps = np.abs(job.initial[trials]), ties.epsilon(job.dtype)
 
     returned = np.zeros(path.clean.shape, bool)

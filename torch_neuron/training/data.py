@@ -13,7 +13,7 @@ from torch_neuron.engines.contract import Data
 from torch_neuron.network import Model, neurons_of
 from torch_neuron.neuron import Neuron
 from torch_neuron.tensors import Array, as_array, is_sparse
-from torch_neuron.training.inputs import checked_inputs, in_words, largest_norm
+from torch_neuron.training.inputs import checked_inputs, in_words, largest_norm, largest_norm_among
 
 
 class Targets(NamedTuple):
@@ -38,17 +38,19 @@ def prepare(
 
     x = checked_inputs(neurons[0], inputs, real, f"{role}inputs")
     radius = largest_norm(x, real, f"{role}inputs")
+    rows, counted_radius = x.shape[0], radius
+    if sample_weight is not None:
+        sample_weight = _checked_weights(sample_weight, rows, real)
+        if not sample_weight.all():
+            counted_radius = largest_norm_among(x, np.flatnonzero(sample_weight), real)
     if weight.device.type != "cpu" and not is_sparse(x):
         x = _on_device(x, weight)
 
-    rows = x.shape[0]
-    if sample_weight is not None:
-        sample_weight = _checked_weights(sample_weight, rows, real)
     t = Targets(None)
     if targets is not None:
         may_be_classes = training is None or training.classes
         t = _checked_targets(neurons[-1], targets, rows, real, f"{role}targets", may_be_classes)
-    return Data(x, t.values, sample_weight, t.classes, t.cutoff, radius)
+    return Data(x, t.values, sample_weight, t.classes, t.cutoff, radius, counted_radius)
 
 
 @torch.inference_mode(False)

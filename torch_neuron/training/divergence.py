@@ -28,35 +28,43 @@ def largest_z(layers: Sequence[Layer], params: Array, radius: float) -> Array:
         if math.isfinite(layer.activation.high):
             input_norm = np.asarray(math.sqrt(layer.outputs))
         elif layer is not layers[-1]:
-            usual = weight_norm * input_norm[..., None] / math.sqrt(layer.inputs) + np.abs(b)
-            input_norm = layer.gain / layer.activation.start_gain * np.linalg.norm(usual, axis=-1)
+            typical_z = weight_norm * input_norm[..., None] / math.sqrt(layer.inputs) + np.abs(b)
+            y_over_z = layer.gain / layer.activation.start_gain
+            input_norm = y_over_z * np.linalg.norm(typical_z, axis=-1)
     return largest
 
 
 def starting_scale(job: Job, params: Array) -> Array:
     """How large each trial's first errors can be, which divergence is measured against."""
-    targets = job.data.targets
-    largest_target = 1.0
-    if targets is not None and not job.data.classes and math.isinf(job.last.activation.high):
-        largest_target = max(float(targets.max()), -float(targets.min()))
     gain = job.last.gain if job.rule.uses_slope else 1
-    return gain * largest_z(job.layers, params, job.data.radius) + largest_target
+    return gain * largest_z(job.layers, params, job.data.counted_radius) + _largest_target(job)
+
+
+def _largest_target(job: Job) -> float:
+    """The largest |t| of a row that counts. It is 1 if the output cannot grow without bound."""
+    targets, sample_weight = job.data.targets, job.data.sample_weight
+    if targets is None or job.data.classes or math.isfinite(job.last.activation.high):
+        return 1.0
+    if sample_weight is not None:
+        targets = targets[sample_weight > 0]
+    return max(float(targets.max()), -float(targets.min()))
 
 
 class Divergence:
     def __init__(self, job: Job, scale: Array) -> None:
         self.job = job
         self.scale = scale
-        *hidden, last = (math.isinf(layer.activation.high) for layer in job.layers)
-        unbounded = job.rule.unbounded or (job.rule.uses_slope and last) or any(hidden)
         # Only where δ can grow with the weights does a long step make the next one longer.
-        self.can_overshoot = unbounded and job.rule.has_minimum
+        has_unbounded_hidden = any(math.isinf(layer.activation.high) for layer in job.layers[:-1])
+        delta_can_grow = job.rule.can_overshoot(job.last.activation) or has_unbounded_hidden
+        self.can_overshoot = delta_can_grow and job.rule.has_minimum
 
         # A trial whose z could pass this limit has diverged, whatever its loss.
         limit = np.full(job.trials, float(np.finfo(job.real).max) / 1e4)
         with np.errstate(over="ignore"):
-            after_one_step = scale + job.lr * (job.data.radius**2 + 1)
-            if job.data.targets is None and last:  # The output feeds its own growth.
+            after_one_step = scale + job.lr * (job.data.counted_radius**2 + 1)
+            if job.data.targets is None and math.isinf(job.last.activation.high):
+                # The output stands in for the target, so it feeds its own growth.
                 limit = np.minimum(limit, 1e6 * after_one_step)
             decay_overshoots = job.lr * job.weight_decay > 2 * (1 + job.momentum)
             tighter = np.minimum(limit, BLOW_UP * after_one_step)
@@ -65,7 +73,7 @@ class Divergence:
     def of(self, engine: Engine, trials: Array, params: Array) -> Array:
         """Whether each of `params` (epochs, trials, n) has diverged."""
         job = self.job
-        size = largest_z(job.layers, params, job.data.radius)
+        size = largest_z(job.layers, params, job.data.counted_radius)
         diverged = ~(size <= self.limit[trials])  # Written this way, NaN counts too.
         if not self.can_overshoot:
             return diverged

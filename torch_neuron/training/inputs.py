@@ -93,6 +93,13 @@ def largest_norm(x: Any, real: Any, name: str) -> float:
     return math.sqrt(largest)
 
 
+def largest_norm_among(x: Any, rows: Array, real: Any) -> float:
+    """The largest ‖x‖ among the rows with these numbers. They are copied a block at a time."""
+    cells = x.nnz if is_sparse(x) else x.shape[0] * x.shape[1]
+    blocks = np.array_split(rows, min(len(rows), cells // BLOCK + 1))
+    return max(largest_norm(x[block], real, "inputs") for block in blocks)
+
+
 def _squared_norms(rows: Any, real: Any, name: str) -> Array:
     with np.errstate(over="ignore", invalid="ignore"):
         if is_sparse(rows):

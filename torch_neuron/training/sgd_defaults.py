@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from torch_neuron.layers import Layer, count_params
-from torch_neuron.rules import RULES, Rule
+from torch_neuron.rules import RULES
 from torch_neuron.settings import Settings
 from torch_neuron.tensors import Array, is_sparse
 
@@ -42,7 +42,7 @@ def for_one_layer(layer: Layer, rows: Rows, asked: Settings) -> dict[str, Any]:
         chosen = {"keep": "best", "epochs": min(125 * count, 1_000_000 // count)}
 
     batch_size = min(asked.batch_size or count, count)
-    longest = 0.5 if _can_overshoot(layer, rule) else 1.0
+    longest = 0.5 if rule.can_overshoot(layer.activation) else 1.0
     reach = min(longest, batch_size * math.sqrt(1000 / count))  # Many updates can be short ones.
     lr = reach / _sizes((layer,), rows).mean() / _unevenness(rows, batch_size)
     lr /= 1 + lr * asked.weight_decay
@@ -117,7 +117,7 @@ def steadied_weights(layers: tuple[Layer, ...], rows: Rows, settings: Settings) 
 
     Otherwise one such row would make the run diverge, or force a tiny lr on all the others.
     """
-    can_overshoot = _can_overshoot(layers[-1], RULES[str(settings.rule)])
+    can_overshoot = RULES[str(settings.rule)].can_overshoot(layers[-1].activation)
     if len(layers) == 1 and not can_overshoot:
         return rows.sample_weight
     sizes, count = _sizes(layers, rows), len(rows.targets)
@@ -137,11 +137,6 @@ def steadied_weights(layers: tuple[Layer, ...], rows: Rows, settings: Settings) 
 def lower_lrs(lr: float) -> list[float]:
     """What to try in turn if a network diverges under its default lr."""
     return [_two_digits(lr / divisor) for divisor in (4, 16, 64)]
-
-
-def _can_overshoot(last: Layer, rule: Rule) -> bool:
-    """Whether δ grows with z, so that a step that is too long makes the next one longer."""
-    return rule.unbounded or (rule.uses_slope and math.isinf(last.activation.high))
 
 
 def _sizes(layers: tuple[Layer, ...], rows: Rows) -> Array:
