@@ -8,7 +8,7 @@ import torch
 from torch import where
 
 from tests.common import ROOT, flat, problem
-from torch_neuron import DivergenceError, Neuron, compare, fit
+from torch_neuron import DivergenceError, Neuron, check, compare, explain, fit
 from torch_neuron.activations import ACTIVATIONS, Activation
 from torch_neuron.rules import RULES, Rule
 
@@ -56,6 +56,28 @@ def test_a_new_activation_serves_in_any_layer(new_entries, backend):
     network, x, t = problem("softsign", hidden=(4,), hidden_activation="softsign")
     result = compare(network, x, t, epochs=2, backend=backend)
     assert result.agree and result.manual.backend == backend
+
+
+def test_a_new_rule_is_explained_and_marked(new_entries, tmp_path):
+    task = Neuron.from_weights([0.5], None, "identity"), [[2]], [3]
+    solution = explain(*task, rule="huber", epochs=1, chain_rule=True)
+    assert "δ = huber(t, y, net) = huber(3, 1, 1) = 0.3" in solution.text()
+    assert "E = loss(t, y, net)" in solution.text()
+    (tmp_path / "sheet.csv").write_text("step,output,delta,w1\n1,1,0.3,0.56\n")
+    assert check(*task, tmp_path / "sheet.csv", rule="huber", epochs=1).correct
+
+
+def test_a_new_activation_is_explained_with_or_without_its_texts(new_entries, monkeypatch):
+    def text():
+        neuron = Neuron.from_weights([0.5], None, "softsign", gain=3)
+        return explain(neuron, [[2]], [1], epochs=1).text()
+
+    assert "y = softsign(gain·net) = softsign(3 × 1) = 0.75" in text()
+    assert "δ = (t - y)·gain·slope(y) = (1 - 0.75) × 3 × slope(0.75) = 0.046875" in text()
+    entry = ACTIVATIONS["softsign"]._replace(f_text="a / (1 + |a|)", slope_text="(1 - |y|)²")
+    monkeypatch.setitem(ACTIVATIONS, "softsign", entry)
+    assert "y = gain·net / (1 + |gain·net|) = 3 × 1 / (1 + |3 × 1|) = 0.75" in text()
+    assert "(t - y)·gain·(1 - |y|)² = (1 - 0.75) × 3 × (1 - |0.75|)² = 0.046875" in text()
 
 
 def test_a_copy_of_a_rule_behaves_as_the_original(engine, device, monkeypatch):

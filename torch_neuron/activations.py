@@ -12,6 +12,7 @@ from torch import Tensor, ones_like, sigmoid, tanh, where, zeros_like
 
 
 def step(a: Tensor) -> Tensor:
+    """1 where a is above 0, and 0 elsewhere. `ones_like` keeps the precision of a."""
     return where(a > 0, ones_like(a), 0.0)
 
 
@@ -30,6 +31,7 @@ def sign_firing(a: Tensor) -> Tensor:
 
 
 def logistic_sigmoid(a: Tensor) -> Tensor:
+    """1 / (1 + exp(−a))."""
     return sigmoid(a)
 
 
@@ -46,6 +48,7 @@ def tanh_slope(y: Tensor) -> Tensor:
 
 
 def relu(a: Tensor) -> Tensor:
+    """max(0, a)."""
     return where(a <= 0, 0.0, a)
 
 
@@ -74,19 +77,23 @@ def argmax(a: Tensor) -> Tensor:
 
 
 class Activation(NamedTuple):
+    """An entry of `ACTIVATIONS`. A new one needs only the fields that have no default."""
+
     name: str
     f: Callable[[Tensor], Tensor]
     slope: Callable[[Tensor], Tensor]
     low: float  # y lies between `low` and `high`.
     high: float
     default_rule: str
+    f_text: str = ""  # f as a worked solution writes it, if that is not name(a).
+    slope_text: str = ""  # The slope likewise. It stands in a product, so a sum needs brackets.
     hard: bool = False  # y is only ever `low` or `high`.
     has_ties: bool = False  # y or its slope jumps, so it matters whether z is exactly 0.
     joint: bool = False  # f looks at all the outputs of a layer at once.
     linear: bool = False  # y is a itself.
     probability: bool = False  # y is a probability whose logit is a.
     firing: Callable[[Tensor], Tensor] | None = None  # The f of a neuron that is on at z = 0.
-    start_gain: float = 1.0  # A hidden layer's weights start with this spread over √inputs.
+    start_gain: float = 1.0  # A hidden layer's first weights have the spread start_gain / √inputs.
     onnx: str | None = None  # The ONNX operator that computes f.
 
     @property
@@ -95,42 +102,47 @@ class Activation(NamedTuple):
         return -1.0 if self.low == -1 else 0.0
 
 
-# A hard activation is flat. Its unit slope is the surrogate that `Neuron.forward` passes back.
+# A hard activation is flat. `Neuron.forward` passes back a slope of 1 in place of its true 0.
 # The slope of a softmax is never used, because its rule needs none.
-# An entry starts with its name, f, the slope, the lowest and highest y, and the default rule.
 ACTIVATIONS = {
     activation.name: activation
     for activation in (
         Activation(
-            "step", step, unit_slope, 0, 1, "perceptron",
+            "step", step, unit_slope, low=0, high=1, default_rule="perceptron",
             hard=True, has_ties=True, firing=step_firing,
         ),
         Activation(
-            "sign", sign, unit_slope, -1, 1, "perceptron",
+            "sign", sign, unit_slope, low=-1, high=1, default_rule="perceptron",
             hard=True, has_ties=True, firing=sign_firing,
         ),
         Activation(
-            "sigmoid", logistic_sigmoid, sigmoid_slope, 0, 1, "delta",
+            "sigmoid", logistic_sigmoid, sigmoid_slope, low=0, high=1, default_rule="delta",
+            f_text="1 / (1 + exp(-a))", slope_text="y·(1 - y)",
             probability=True, start_gain=2.0, onnx="Sigmoid",
         ),
         Activation(
-            "tanh", hyperbolic_tangent, tanh_slope, -1, 1, "delta",
+            "tanh", hyperbolic_tangent, tanh_slope, low=-1, high=1, default_rule="delta",
+            f_text="tanh(a)", slope_text="(1 - y²)",
             onnx="Tanh",
         ),
         Activation(
-            "relu", relu, relu_slope, 0, inf, "delta",
+            "relu", relu, relu_slope, low=0, high=inf, default_rule="delta",
+            f_text="max(0, a)", slope_text="step(y)",
             has_ties=True, start_gain=sqrt(2), onnx="Relu",
         ),
         Activation(
-            "identity", identity, unit_slope, -inf, inf, "adaline",
+            "identity", identity, unit_slope, low=-inf, high=inf, default_rule="adaline",
+            f_text="a", slope_text="1",
             linear=True, onnx="Identity",
         ),
         Activation(
-            "softmax", softmax, unit_slope, 0, 1, "logistic",
+            "softmax", softmax, unit_slope, low=0, high=1, default_rule="logistic",
+            f_text="exp(a) / (Σ exp(a))",
             joint=True, probability=True, onnx="Softmax",
         ),
         Activation(
-            "argmax", argmax, unit_slope, 0, 1, "perceptron",
+            "argmax", argmax, unit_slope, low=0, high=1, default_rule="perceptron",
+            f_text="(1 if z ≥ max(every z), else 0)",
             hard=True, has_ties=True, joint=True, onnx="Hardmax",
         ),
     )

@@ -1,9 +1,14 @@
 """The learning rules: each one's δ, beside the loss whose slope along z is −δ.
 
 Every rule moves the weights in the same way, dw = lr·δ·x. The rules differ only in the δ of the
-last layer, which is made from the target t, the output y, z = net − threshold and the slope dy/dz.
+last layer. So that one rule can stand in for another, each is given the same values:
+
+    t       the target                  dy_dz   the slope of the output along z
+    y       the output, f(gain·z)       gain    the steepness of the activation, usually 1
+    z       net − threshold             m       the margin
+
 The manual method uses δ. Autograd differentiates the loss and never sees δ, so each checks the
-other. In the formulas, m is the margin. A new rule is one more entry in `RULES`.
+other. A new rule is one more entry in `RULES`.
 """
 
 from collections.abc import Callable
@@ -33,6 +38,7 @@ def margin(t: Tensor, y: Tensor, z: Tensor, dy_dz: Tensor, gain: float, m: float
 
 
 def hinge_loss(t: Tensor, y: Tensor, z: Tensor, gain: float, m: float) -> Tensor:
+    """How far z falls short of lying m on the right side."""
     return where(t * z <= m, m - t * z, 0.0)
 
 
@@ -62,9 +68,13 @@ def logistic(t: Tensor, y: Tensor, z: Tensor, dy_dz: Tensor, gain: float, m: flo
 
 
 def binary_cross_entropy(t: Tensor, y: Tensor, z: Tensor, gain: float, m: float) -> Tensor:
-    """−t·log y − (1 − t)·log(1 − y), in a form that keeps its digits when y is near 0 or 1."""
+    """−t·log y − (1 − t)·log(1 − y), in a form that keeps its digits when y is near 0 or 1.
+
+    Since log(1 − y) = log y − a, it equals (1 − t)·a − log y, and also −t·a − log(1 − y).
+    The first form serves for a > 0 and the second elsewhere. Both logs are then log sigmoid(|a|).
+    """
     a = gain * z
-    size = where(a > 0, a, -a)
+    size = where(a > 0, a, -a)  # Autograd would give abs(a) no slope at 0.
     return where(a > 0, 1 - t, -t) * a - logsigmoid(size)
 
 
@@ -87,18 +97,23 @@ Loss = Callable[[Tensor, Tensor, Tensor, float, float], Tensor]
 
 
 class Rule(NamedTuple):
+    """An entry of `RULES`. A new one needs only the fields that have no default."""
+
     name: str
     delta: Delta
     loss: Loss
-    suits: Callable[[Activation], bool]
+    suits: Callable[[Activation], bool]  # Whether it can train a neuron with this activation.
     reason: str  # Why it suits no other activation.
+    delta_text: str = ""  # δ as a worked solution writes it.
+    loss_text: str = ""  # The loss likewise.
     joint_loss: Loss | None = None  # Its loss under softmax or argmax, if it can train them.
+    joint_loss_text: str = ""
     fits_z: bool = False  # It works on z, so it reads a step neuron's target of 0 as −1.
     mistake_driven: bool = False  # δ is 0 on a right row, so an epoch with no update ends the run.
     uses_slope: bool = False  # δ vanishes where the activation is flat.
-    uses_margin: bool = False
+    uses_margin: bool = False  # δ depends on m.
     unbounded: bool = False  # δ grows with z under any activation, so a long step can diverge.
-    needs_targets: bool = True  # If not, the output stands in for a missing target.
+    needs_targets: bool = True  # If it is False, the output stands in for a missing target.
     has_minimum: bool = True  # The loss does not fall without end.
     convex: bool = False  # The loss of a single layer is smooth and has one minimum.
 
@@ -115,7 +130,9 @@ class Rule(NamedTuple):
         return tuple(entry.name for entry in suitable)
 
     def loss_under(self, activation: Activation) -> Loss:
-        return self.joint_loss if activation.joint and self.joint_loss else self.loss
+        if activation.joint and self.joint_loss is not None:
+            return self.joint_loss
+        return self.loss
 
     def can_overshoot(self, activation: Activation) -> bool:
         """Whether δ grows with z, so that a step that is too long makes the next one longer."""
@@ -133,36 +150,44 @@ RULES = {
             "perceptron", perceptron, perceptron_loss,
             suits=lambda activation: activation.hard,
             reason="corrects an output that is either on or off",
-            joint_loss=perceptron_loss, mistake_driven=True,
+            delta_text="t - y", loss_text="|(t - y)·z|",
+            joint_loss=perceptron_loss, joint_loss_text="(y - t)·z",
+            mistake_driven=True,
         ),
         Rule(
             "margin", margin, hinge_loss,
             suits=lambda activation: activation.hard,
             reason="corrects an output that is either on or off",
+            delta_text="(t if t·z ≤ margin, else 0)", loss_text="max(0, margin - t·z)",
             fits_z=True, mistake_driven=True, uses_margin=True,
         ),
         Rule(
             "delta", delta, delta_loss,
             suits=lambda activation: not activation.hard,
             reason="multiplies by the slope of the activation, and that of a step is 0",
+            delta_text="(t - y)·dy/dz", loss_text="(t - y)² / 2",
             uses_slope=True,
         ),
         Rule(
             "adaline", adaline, adaline_loss,
             suits=lambda activation: activation.linear or activation.hard,
             reason="fits z itself to the target, which a curved activation would then distort",
+            delta_text="t - z", loss_text="(t - z)² / 2",
             fits_z=True, unbounded=True, convex=True,
         ),
         Rule(
             "logistic", logistic, binary_cross_entropy,
             suits=lambda activation: activation.probability,
             reason="reads the output as a probability",
-            joint_loss=cross_entropy, convex=True,
+            delta_text="gain·(t - y)", loss_text="-t·ln(y) - (1 - t)·ln(1 - y)",
+            joint_loss=cross_entropy, joint_loss_text="-t·ln(y)",
+            convex=True,
         ),
         Rule(
             "hebb", hebb, hebb_loss,
             suits=lambda activation: True,
             reason="",
+            delta_text="t", loss_text="-t·z",
             fits_z=True, needs_targets=False, has_minimum=False,
         ),
     )

@@ -14,7 +14,7 @@ from torch_neuron.classroom.digits import as_typed, show
 from torch_neuron.classroom.exercise import Exercise
 from torch_neuron.classroom.solutions.formats import Block, Heading, Table
 from torch_neuron.classroom.solutions.handout import Handout, description
-from torch_neuron.classroom.solutions.working import formulas
+from torch_neuron.classroom.solutions.wording import formulas
 from torch_neuron.layers import matrices
 from torch_neuron.settings import Settings
 from torch_neuron.tables.text import inert

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from torch_neuron.classroom.digits import show
 from torch_neuron.classroom.solutions.formats import Line
+from torch_neuron.classroom.solutions.wording import slope_formula
 from torch_neuron.classroom.solutions.working import Term, Working, joined, line, listed
 from torch_neuron.classroom.steps import Step
 
@@ -88,7 +89,7 @@ def _chain_rule(
         by_y = Term(f"(∂E/∂{y})", -working.term(step, 0, "error", number, unit).value)
         slope = Term(f"(∂{y}/∂{net})", working.term(step, 0, "slope", number, unit).value)
         yield line(by_y.symbol[1:-1], "-({t} - {y})", terms, by_y.value)
-        yield line(slope.symbol[1:-1], working.slope(number), terms, slope.value)
+        yield line(slope.symbol[1:-1], slope_formula(working.layers[number]), terms, slope.value)
         factors = {"a": by_y, "b": slope}
         yield line(by_net.symbol[1:-1], "{a}·{b}", factors, by_net.value, "minus δ")
     else:

@@ -13,44 +13,14 @@ import torch
 from torch_neuron.classroom.columns import Column, prefix_of
 from torch_neuron.classroom.digits import on_paper, show
 from torch_neuron.classroom.exercise import Exercise
+from torch_neuron.classroom.solutions import wording
 from torch_neuron.classroom.solutions.formats import Line
 from torch_neuron.classroom.steps import Step
 from torch_neuron.engines import reference
-from torch_neuron.layers import Layer
 
 MOST_LISTED = 12  # Of more inputs, units or rows, a page lists the first three and the last.
-ARGUMENT = re.compile(r"(?:(?<=\()|(?<=, ))\{(\w+)\}(?=\))")  # It needs no brackets of its own.
-
-# In these formulas, {gain} is "gain·" or nothing, and {all} lists the terms of a whole layer.
-OUTPUTS = {
-    "step": "step({gain}{z})",
-    "sign": "sign({gain}{z})",
-    "sigmoid": "1 / (1 + exp(-{gain}{z}))",
-    "tanh": "tanh({gain}{z})",
-    "relu": "max(0, {gain}{z})",
-    "identity": "{gain}{z}",
-    "softmax": "exp({gain}{z}) / ({all})",
-    "argmax": "(1 if {z} ≥ max({all}), else 0)",
-}
-JOINT_TERMS = {"softmax": ("exp({gain}{z})", " + "), "argmax": ("{z}", ", ")}
-SLOPES = {"sigmoid": "{y}·(1 - {y})", "tanh": "(1 - {y}²)", "relu": "step({y})", "identity": "1"}
-DELTAS = {
-    "perceptron": "{t} - {y}",
-    "margin": "({t} if {t}·{z} ≤ {margin}, else 0)",
-    "delta": "({t} - {y})·{slope}",
-    "adaline": "{t} - {z}",
-    "logistic": "{gain}({t} - {y})",
-    "hebb": "{t}",
-}
-LOSSES = {
-    "perceptron": "|({t} - {y})·{z}|",
-    "margin": "max(0, {margin} - {t}·{z})",
-    "delta": "({t} - {y})² / 2",
-    "adaline": "({t} - {z})² / 2",
-    "logistic": "-{t}·ln({y}) - (1 - {t})·ln(1 - {y})",
-    "hebb": "-{t}·{z}",
-}
-JOINT_LOSSES = {"perceptron": "({y} - {t})·{z}", "logistic": "-{t}·ln({y})"}
+ARGUMENT = re.compile(r"(?:(?<=\()|(?<=, ))\{(\w+)\}(?=\))")  # A whole argument needs no brackets.
+OVER_THE_LAYER = re.compile(r"(Σ|every) (\w+\([^()]*\)|\{z\})")  # As in "Σ exp({z})".
 
 
 class Term(NamedTuple):
@@ -62,7 +32,10 @@ Terms = dict[str, Term]
 
 
 def listed(count: int) -> list[int]:
-    return list(range(count)) if count <= MOST_LISTED else [0, 1, 2, count - 1]
+    """Which of so many inputs, units or rows a page shows."""
+    if count <= MOST_LISTED:
+        return list(range(count))
+    return [0, 1, 2, count - 1]
 
 
 def joined(parts: list[str], count: int, separator: str = " + ") -> str:
@@ -91,55 +64,12 @@ def line(name: str, formula: str, terms: Terms, result: float, remark: str = "")
     return Line(name, [symbols, numbers, shown], remark)
 
 
-def formulas(exercise: Exercise) -> list[Line]:
-    """The rules of an exercise in symbols alone, for a question that must stand by itself."""
-    layers, settings, named = exercise.layers, exercise.settings, exercise.columns.constant
-    lr, lines = named("lr"), []
-
-    def in_symbols(formula: str, layer: Layer) -> str:
-        formula = formula.replace("{slope}", "{gain}" + SLOPES.get(layer.activation.name, ""))
-        gain = "" if layer.gain == 1 else f"{named('gain')}·"
-        z = "z" if layer.threshold else "net"
-        every = f"every {z}" if layer.activation.hard else f"Σ exp({gain}{z})"
-        return formula.format(t="t", y="y", z=z, gain=gain, margin=named("margin"), all=every)
-
-    has_bias = any(layer.has_bias for layer in layers)
-    lines.append(Line("net", ["Σ w·x + b" if has_bias else "Σ w·x"]))
-    if any(layer.threshold for layer in layers):
-        lines.append(Line("z", [f"net - {named('threshold')}"]))
-    for layer in layers:
-        activation, remark = layer.activation, ""
-        if activation.firing:
-            relation = "at or above" if activation.f is activation.firing else "above"
-            remark = f"1 {relation} 0, and otherwise {activation.low:g}"
-        elif activation.hard:
-            remark = "the first of the largest wins"
-        lines.append(Line("y", [in_symbols(OUTPUTS[activation.name], layer)], remark))
-    lines = list({(line.name, *line.sides): line for line in lines}.values())
-    if not exercise.learns:
-        return lines
-
-    rule, remark = exercise.job.rule, "of an output" if len(layers) > 1 else ""
-    if rule.is_bipolar(layers[-1].activation):
-        remark = "a target of 0 counts as -1"
-    lines.append(Line("δ", [in_symbols(DELTAS[rule.name], layers[-1])], remark))
-    for slope in dict.fromkeys(in_symbols("{slope}", layer) for layer in layers[:-1]):
-        lines.append(Line("δ", [f"{slope}·Σ δ·w"], "of a hidden unit, with the old weights"))
-    delta_x = "δ·x" if exercise.job.data.sample_weight is None else "s·δ·x"
-    dw = f"{lr}·{delta_x}" if exercise.job.batch_size == 1 else f"{lr}·mean({delta_x})"
-    if settings.weight_decay:
-        dw += f" - {lr}·decay·w"
-    learns_bias = any(layer.learns_bias for layer in layers)
-    lines.append(Line("dw", [dw], "the input of a bias is 1" if learns_bias else ""))
-    if not settings.momentum:
-        return [*lines, Line("new w", ["w + dw"])]
-    change = f"dw + {named('momentum')}·previous"
-    lines.append(Line("change", [change], "the previous change starts at 0"))
-    return [*lines, Line("new w", ["w + change"])]
-
-
 class Working:
-    """Words the steps of one exercise. Layers, units, inputs and rows count from 0 here."""
+    """Writes out the steps of one exercise.
+
+    `number` is the number of a layer, and `i` that of an input. They count from 0 here, like the
+    units and the rows. The bias comes after the last input.
+    """
 
     def __init__(self, exercise: Exercise, chain_rule: bool, decimals: int | None) -> None:
         self.exercise = exercise
@@ -181,8 +111,14 @@ class Working:
 
     def constants(self, step: Step, number: int) -> Terms:
         layer, settings = self.layers[number], self.settings
-        values = {"lr": step.lr, "momentum": settings.momentum, "margin": settings.margin}
-        values |= {"decay": settings.weight_decay, "threshold": layer.threshold, "gain": layer.gain}
+        values = {
+            "lr": step.lr,
+            "momentum": settings.momentum,
+            "margin": settings.margin,
+            "decay": settings.weight_decay,
+            "threshold": layer.threshold,
+            "gain": layer.gain,
+        }
         return {name: Term(self.columns.constant(name), value) for name, value in values.items()}
 
     def unit_terms(self, step: Step, row: int, number: int, unit: int) -> Terms:
@@ -200,18 +136,10 @@ class Working:
             terms["t"] = Term(symbol, reference.target(self.exercise.setup, t, t).item())
         return terms
 
-    def with_gain(self, formula: str, number: int) -> str:
-        return formula.replace("{gain}", "" if self.layers[number].gain == 1 else "{gain}·")
-
-    def slope(self, number: int) -> str:
-        formula = SLOPES.get(self.layers[number].activation.name, "")
-        return self.with_gain("{gain}" + formula, number)
-
     def loss(self) -> Line:
         """The loss of one output, in symbols alone."""
         layer = self.layers[-1]
-        formula = (JOINT_LOSSES if layer.activation.joint else LOSSES)[self.rule.name]
-        symbols = formula.format(t="t", y="y", z="z" if layer.threshold else "net", margin="margin")
+        symbols = wording.in_symbols(self.exercise, wording.loss_formula(self.rule, layer), layer)
         return Line("E", [symbols], "the loss of one output")
 
     def forward(self, step: Step, row: int) -> Iterator[Line]:
@@ -243,21 +171,23 @@ class Working:
     def _output(self, step: Step, row: int, number: int, unit: int) -> Line:
         layer, terms = self.layers[number], self.unit_terms(step, row, number, unit)
         activation, y = layer.activation, terms["y"]
-        formula, remark = OUTPUTS[activation.name], ""
-        z = step[prefix_of(self.layers, number) + "z"][row]
-        if activation.joint:
-            pattern, separator = JOINT_TERMS[activation.name]
+        formula, remark = wording.output_formula(layer), ""
+        if found := OVER_THE_LAYER.search(formula):
+            word, each_term = found.groups()
             parts = []
             for other in listed(layer.outputs):
                 terms[f"z{other}"] = self.unit_terms(step, row, number, other)["z"]
-                parts.append(pattern.replace("{z}", f"{{z{other}}}"))
-            formula = formula.replace("{all}", joined(parts, layer.outputs, separator))
+                parts.append(each_term.replace("{z}", f"{{z{other}}}"))
+            separator = " + " if word == "Σ" else ", "
+            formula = formula.replace(found[0], joined(parts, layer.outputs, separator))
+
+        z = step[prefix_of(self.layers, number) + "z"][row]
         if activation.hard and self.decimals is None:
             if activation.joint and z[unit] == z.max() and (z == z.max()).sum() > 1:
                 remark = "a tie: the first of the largest wins"
             elif not activation.joint and z[unit] == 0:
                 remark = "a tie: the neuron " + ("fires" if y.value == 1 else "stays off")
-        return line(y.symbol, self.with_gain(formula, number), terms, y.value, remark)
+        return line(y.symbol, formula, terms, y.value, remark)
 
     def errors(self, step: Step, row: int) -> Iterator[Line]:
         """The error t − y and the loss, where they are asked for or nothing else follows."""
@@ -266,11 +196,15 @@ class Working:
         fields = {column.field for column in self.exercise.chosen or ()}
         if not self.exercise.learns:
             fields.add("error")
-        joint = self.layers[-1].activation.joint
-        formulas = {"error": "{target} - {y}", "squared_error": "({target} - {y})²"}
-        formulas["loss"] = (JOINT_LOSSES if joint else LOSSES)[self.rule.name]
+        formulas = {
+            "error": "{target} - {y}",
+            "squared_error": "({target} - {y})²",
+            "loss": wording.loss_formula(self.rule, self.layers[-1]),
+        }
         for field, formula in formulas.items():
-            for unit in listed(self.layers[-1].outputs) if field in fields else ():
+            if field not in fields:
+                continue
+            for unit in listed(self.layers[-1].outputs):
                 terms = self.unit_terms(step, row, self.last, unit)
                 terms["target"] = self.term(step, row, "target", self.last, unit)
                 symbol, value = self.term(step, row, field, self.last, unit)
@@ -283,10 +217,7 @@ class Working:
 
     def backward(self, step: Step, row: int) -> Iterator[Line]:
         """The δ of each unit, from the last layer to the first."""
-        formula = self.with_gain(DELTAS[self.rule.name], self.last)
-        formula = formula.replace("{slope}", self.slope(self.last))
-        if formula == "({t} - {y})":
-            formula = formula[1:-1]
+        formula = wording.delta_formula(self.rule, self.layers[-1])
         for unit in listed(self.layers[-1].outputs):
             terms, remark = self.unit_terms(step, row, self.last, unit), ""
             if "target" in step.values and terms["t"].value != step["target"][row, unit]:
@@ -302,5 +233,5 @@ class Working:
                     terms[f"w{k}"] = self.term(step, row, "before", number + 1, k, unit)
                     products.append(f"{{delta{k}}}·{{w{k}}}")
                 total = products[0] if count == 1 else f"({joined(products, count)})"
-                formula = f"{self.slope(number)}·{total}"
+                formula = f"{wording.slope_formula(self.layers[number])}·{total}"
                 yield line(terms["delta"].symbol, formula, terms, terms["delta"].value)
