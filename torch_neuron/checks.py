@@ -5,6 +5,8 @@ from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 from numbers import Integral, Real
 
+MOST_WEIGHTS = 100_000_000  # In a network, or in a model that is made to fit some data.
+
 
 def counted(count: int, noun: str) -> str:
     """A count with its noun, as in "1 row" or "2,000 rows"."""
@@ -61,3 +63,17 @@ def number(
         wanted = " and ".join(f"{word} {at:g}" for word, at in limits.items() if math.isfinite(at))
         raise ValueError(f"{name} must be {wanted}, not {value!r}")
     return float(value)
+
+
+def hidden_sizes(hidden: object) -> tuple[int, ...]:
+    """`hidden` as the size of each hidden layer. It may be one size, several or None."""
+    if hidden is None:
+        return ()
+    if isinstance(hidden, str) or not isinstance(hidden, Iterable):
+        hidden = [hidden]
+    return tuple(whole("each size in hidden", size, 1) for size in hidden)
+
+
+def weight_count(count: int, limit: int = MOST_WEIGHTS) -> None:
+    if count > limit:
+        raise ValueError(f"that would be {count:,} weights, and the limit is {limit:,}")

@@ -13,11 +13,11 @@ from torch_neuron import checks
 from torch_neuron.activations import ACTIVATIONS
 from torch_neuron.checks import counted
 from torch_neuron.layers import Layer, count_params, matrices
-from torch_neuron.neuron import Neuron, check_size, generator_for, uniform
+from torch_neuron.neuron import Neuron, generator_for, uniform
 from torch_neuron.tensors import Array
 
 Model = Neuron | nn.Sequential
-MOST_WEIGHTS, MOST_LAYERS = 100_000_000, 1000
+MOST_LAYERS = 1000
 
 
 class Network(nn.Sequential):
@@ -47,7 +47,7 @@ class Network(nn.Sequential):
                 "outputs last, as in Network(2, 4, 1)"
             )
         shapes = list(pairwise(checks.whole("each size", size, 1) for size in sizes))
-        check_size(sum(inputs * outputs for inputs, outputs in shapes), MOST_WEIGHTS)
+        checks.weight_count(sum(inputs * outputs for inputs, outputs in shapes))
         checks.choice("hidden_activation", hidden_activation, ACTIVATIONS)
         _check_hidden(hidden_activation)
 

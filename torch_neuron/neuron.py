@@ -52,7 +52,7 @@ class Neuron(nn.Module):
             raise ValueError(f"{activation} chooses among outputs, so it needs two or more")
         if dtype is not None and not getattr(dtype, "is_floating_point", False):
             raise ValueError(f"dtype must be a floating-point torch dtype, not {dtype!r}")
-        check_size(self.in_features * self.out_features)
+        checks.weight_count(self.in_features * self.out_features, MOST_WEIGHTS)
         check_dtype(dtype, device)
 
         weight = torch.empty(out_features, in_features, device=as_device(device), dtype=dtype)
@@ -209,8 +209,3 @@ def uniform(shape: tuple[int, ...], bound: float, generator: torch.Generator | N
     """Numbers between ±bound. They are drawn in float64 on the CPU, wherever they are used."""
     empty = torch.empty(shape, dtype=torch.float64, device="cpu")
     return empty.uniform_(-bound, bound, generator=generator)
-
-
-def check_size(weights: int, limit: int = MOST_WEIGHTS) -> None:
-    if weights > limit:
-        raise ValueError(f"that would be {weights:,} weights, and the limit is {limit:,}")

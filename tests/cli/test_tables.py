@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 
-from tests.common import python
+from tests.common import output_of, python
 from tests.storage.common import RENTS, STUDENTS
 from tests.tables.common import write
 from torch_neuron import load
@@ -249,3 +249,21 @@ def test_predict_copies_columns_as_they_are_written(cli, model):
     _, *plain = csv.reader(io.StringIO(cli("predict", model, "new.csv").out))
     assert [row[3:] for row in rows] == plain
     assert "Ignored" not in result.err
+
+
+def test_a_table_is_read_without_waiting_for_torch():
+    write("x,label\n1,no\n2,yes\n", "t.csv")
+    code = """
+import sys
+from pathlib import Path
+from torch_neuron.cli.output import check_outputs
+from torch_neuron.tables.dataset import load_dataset
+check_outputs([Path("t.csv")], out=Path("m"))
+print(len(load_dataset("t.csv").table), "torch" in sys.modules)
+"""
+    assert output_of(code) == "2 False"
+
+
+def test_a_logged_run_is_named_after_how_its_table_was_read(cli):
+    assert cli("train", STUDENTS, "--no-scale", "--seed", 1, "--log-dir", "runs")[0] == 0
+    assert [path.name for path in Path("runs").iterdir()] == ["students scale=False seed=1"]

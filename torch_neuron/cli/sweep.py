@@ -9,7 +9,7 @@ import typer
 
 from torch_neuron.cli.options import TRAINING, AsJson, option, with_flags
 from torch_neuron.cli.output import check_outputs, tell, tensorboard_hint
-from torch_neuron.cli.tables import Data, train_and_save
+from torch_neuron.cli.tables import Data, read_dataset, train_and_save
 from torch_neuron.settings import GRID
 
 if TYPE_CHECKING:
@@ -62,15 +62,11 @@ def sweep(
     grid: dict[str, Any] = {name: _parse(name, ",".join(texts)) for name, texts in axes.items()}
     if options.get("device") == "cuda" and "LOCAL_RANK" in os.environ:
         options["device"] = f"cuda:{os.environ['LOCAL_RANK']}"  # torchrun: a GPU for each rank
+    dataset = read_dataset(data, options)
 
-    from torch_neuron.tables.dataset import load_dataset
-    from torch_neuron.tables.options import OPTIONS, take
-    from torch_neuron.tables.requests import check_options
     from torch_neuron.tables.sweep import sweep_table
     from torch_neuron.training.ranks import join
 
-    options = check_options(options)
-    dataset = load_dataset(data, **take(options, OPTIONS))
     result, notes = sweep_table(
         dataset,
         holdout=holdout,

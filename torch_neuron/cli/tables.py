@@ -2,6 +2,8 @@
 
 import json
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -12,6 +14,7 @@ from torch_neuron.cli.options import READING, TRAINING, AsJson, option, with_fla
 from torch_neuron.cli.output import check_outputs, tell, tensorboard_hint
 
 if TYPE_CHECKING:
+    from torch_neuron.tables.dataset import Dataset
     from torch_neuron.tables.model import TableModel
 
 INTERRUPTED = 130  # the shell's status for Ctrl-C
@@ -45,12 +48,14 @@ def train(
 ) -> None:
     """Train on a table, and test on held-out rows."""
     check_outputs([data, validation], out=out, plot=plot, log_dir=log_dir)
+    # A resumed model reads the table its own way.
+    table = data if resume else read_dataset(data, options)
 
     from torch_neuron.storage.store import load_table_model
 
     earlier = load_table_model(resume) if resume else None
     model = train_and_save(
-        data,
+        table,
         out,
         holdout=holdout,
         folds=folds,
@@ -70,6 +75,25 @@ def train(
         tell(f"Saved the model to {out}." if out else "To keep the model, add --out MODEL.")
     if log_dir:
         tell(f"Logged to {model.run.log_dir}. {tensorboard_hint(log_dir)}")
+
+
+def read_dataset(data: Path, options: dict[str, Any]) -> "Dataset":
+    """The table to learn from. The options that describe it are taken out of `options`.
+
+    A million rows take as long to read as torch does to import, so a second thread imports what
+    training needs meanwhile. After a small table, it is stopped before it comes to numba.
+    """
+    from torch_neuron.tables.dataset import load_dataset
+    from torch_neuron.tables.options import OPTIONS, check_options, take
+
+    check_options(options)
+    thread = ThreadPoolExecutor(1)
+    try:
+        for module in ("torch", "torch_neuron.tables.train", "torch_neuron.engines.cpu.engine"):
+            thread.submit(import_module, module)
+        return load_dataset(data, **take(options, OPTIONS))
+    finally:
+        thread.shutdown(cancel_futures=True)
 
 
 def _draw(model: "TableModel", title: str, path: Path) -> None:

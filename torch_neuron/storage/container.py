@@ -1,20 +1,21 @@
 """The model file as bytes: a safetensors file with our mark, a version and a checksum.
 
 A safetensors file is the length of a header in eight bytes, the header in JSON, and the tensors.
+Only `pack` and `unpack` import torch, so that a command can check its `--out` without waiting.
 """
 
 import hashlib
 from os import PathLike
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 import msgspec
-import safetensors.torch
-import torch
 from safetensors import SafetensorError
-from torch import Tensor
 
 from torch_neuron.storage import atomic
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 FORMAT = "torch_neuron"
 VERSION = 2
@@ -26,7 +27,7 @@ BLANK = "0" * 64  # stands in the checksum's place while the checksum is compute
 class Contents(NamedTuple):
     version: int
     metadata: dict[str, str]
-    tensors: dict[str, Tensor]
+    tensors: dict[str, "Tensor"]
 
 
 class _Header(msgspec.Struct):
@@ -49,8 +50,10 @@ def _is_model(file: BinaryIO) -> bool:
 MODEL = atomic.Kind("a torch_neuron model", _is_model)
 
 
-def pack(tensors: dict[str, Tensor]) -> bytes:
+def pack(tensors: dict[str, "Tensor"]) -> bytes:
     """The bytes of a model file that holds these tensors."""
+    import safetensors.torch
+
     metadata = {"format": FORMAT, "format_version": str(VERSION), "checksum": BLANK}
     content = safetensors.torch.save(tensors, metadata)
     checksum = hashlib.sha256(content).hexdigest()
@@ -59,6 +62,9 @@ def pack(tensors: dict[str, Tensor]) -> bytes:
 
 def unpack(path: str | PathLike[str]) -> Contents:
     """Read a model file of any known version, and test its checksum."""
+    import safetensors.torch
+    import torch
+
     foreign = f"{path} is not a torch_neuron model file"
     broken = f"{path} is truncated or damaged; save or copy it again"
     # The file is read once, so that a save at the same moment cannot mix two models.

@@ -46,6 +46,7 @@ class Dataset:
     scale: bool
     reading: Reading
     files: list[Path]  # that it was read from
+    options: dict[str, Any]  # that the user gave for reading it, the target first
 
     def encode(self, dtype: Any = np.float64) -> Encoded:
         """All rows, under an encoding learned from all of them."""
@@ -189,6 +190,7 @@ def load_dataset(data: Any, target: str | int | None = None, **options: Any) -> 
         return data
     for name in options:
         checks.choice("option", name, OPTIONS)
+    given = dict(options) if target is None else {"target": target} | options
     reading = Reading(**take(options, READING))
     roles = Roles(target, **options)
     table = read_table(data, reading, _expected(roles))
@@ -213,7 +215,7 @@ def load_dataset(data: Any, target: str | int | None = None, **options: Any) -> 
         _note_lone_labels(table, learned_target, truth)
     table = replace(table, columns=[])  # the text is no longer needed, and it can be large
     files = files_of(data)
-    return Dataset(table, parsed, forced, learned_target, truth, roles.scale, reading, files)
+    return Dataset(table, parsed, forced, learned_target, truth, roles.scale, reading, files, given)
 
 
 def _expected(roles: Roles) -> Expected:

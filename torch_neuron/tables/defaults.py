@@ -11,13 +11,11 @@ from torch_neuron.network import Model, layers_of, neurons_of
 from torch_neuron.neuron import Neuron
 from torch_neuron.settings import Settings
 from torch_neuron.tables.dataset import Dataset, Encoded
-from torch_neuron.tables.options import take
+from torch_neuron.tables.options import MODEL_OPTIONS, take
 from torch_neuron.tensors import Array, check_dtype, dtype_name, widest_dtype
 from torch_neuron.training import defaults
 from torch_neuron.training.sgd_defaults import Rows, lower_lrs, steadied_weights
 
-NEURON_OPTIONS = ("activation", "bias", "threshold", "fire_at_threshold", "gain", "device")
-MODEL_OPTIONS = (*NEURON_OPTIONS, "hidden", "hidden_activation", "class_weight")
 LARGE = 4_000_000  # From so many cells on, float32 is used, to halve the time and memory.
 SMALL = 300_000  # Rows times weights.
 
@@ -47,7 +45,7 @@ def recipe(rows: Encoded, **options: Any) -> Recipe:
     given = defaults.unsaid_removed(options)
     form = take(given, MODEL_OPTIONS)
     described = _described(rows, form.pop("class_weight", None))
-    if "hidden_activation" in form and not defaults.hidden_sizes(form.get("hidden")):
+    if "hidden_activation" in form and not checks.hidden_sizes(form.get("hidden")):
         raise ValueError("hidden_activation needs a hidden layer; give its size with --hidden")
     activation = _activation(rows, form.pop("activation", None), given.get("rule"))
     seed = given.get("seed", 0)

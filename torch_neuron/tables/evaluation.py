@@ -165,31 +165,29 @@ def _has_weight(outcomes: Outcomes) -> bool:
 def _figures(outcomes: Outcomes, classes: int) -> dict[str, Any]:
     if not _has_weight(outcomes):
         raise ValueError("every row to be scored has the weight 0")
-    weight = np.ones(len(outcomes.truth)) if outcomes.weight is None else outcomes.weight
-    weight = weight / weight.max()  # No figure depends on their unit, and now no sum overflows.
-    if classes:
-        return _figures_of_classes(outcomes, weight, classes)
-    return _figures_of_numbers(outcomes, weight)
+    if outcomes.weight is not None:
+        # No figure depends on the unit of the weights, and in this one no sum overflows.
+        outcomes = outcomes._replace(weight=outcomes.weight / outcomes.weight.max())
+    return _figures_of_classes(outcomes, classes) if classes else _figures_of_numbers(outcomes)
 
 
-def _figures_of_numbers(outcomes: Outcomes, weight: Array) -> dict[str, Any]:
-    truth = outcomes.truth
+def _figures_of_numbers(outcomes: Outcomes) -> dict[str, Any]:
+    truth, weight = outcomes.truth, outcomes.weight
     error = outcomes.predicted - truth
     mean_square = float(np.average(error**2, weights=weight))
     figures = {"rmse": mean_square**0.5, "mae": float(np.average(abs(error), weights=weight))}
     deviation = truth - np.average(truth, weights=weight)
     variance = float(np.average(deviation**2, weights=weight))
-    if variance > 0 and np.ptp(truth[weight > 0]) > 0:
+    truth_that_counts = truth if weight is None else truth[weight > 0]
+    if variance > 0 and np.ptp(truth_that_counts) > 0:
         figures["r2"] = 1 - mean_square / variance
     return figures
 
 
-def _figures_of_classes(outcomes: Outcomes, weight: Array, classes: int) -> dict[str, Any]:
-    truth, predicted = outcomes.truth, outcomes.predicted
-    # Each of these three holds a sum of weights for each class.
-    actual = np.bincount(truth, weight, classes)
-    named = np.bincount(predicted, weight, classes)
-    right = np.bincount(truth, np.where(truth == predicted, weight, 0), classes)
+def _figures_of_classes(outcomes: Outcomes, classes: int) -> dict[str, Any]:
+    confusion = _confusion(outcomes, classes)
+    # For each class: the rows that are in it, that the model puts in it, and that are both.
+    actual, named, right = confusion.sum(1), confusion.sum(0), confusion.diagonal()
 
     present = actual > 0
     figures = {
@@ -198,23 +196,33 @@ def _figures_of_classes(outcomes: Outcomes, weight: Array, classes: int) -> dict
         "balanced_accuracy": float(np.mean(right[present] / actual[present])),
     }
     if outcomes.log_loss is not None:
-        figures["log_loss"] = float(np.average(outcomes.log_loss, weights=weight))
+        figures["log_loss"] = float(np.average(outcomes.log_loss, weights=outcomes.weight))
     if outcomes.score is not None:
-        figures["auc"] = _auc(truth, outcomes.score, weight)
+        figures["auc"] = _auc(outcomes.truth, outcomes.score, outcomes.weight)
         figures["precision"] = _share(right[1], named[1])
         figures["recall"] = _share(right[1], actual[1])
         figures["f1"] = _share(2 * right[1], named[1] + actual[1])
     return figures
 
 
-def _auc(truth: Array, score: Array, weight: Array) -> float | None:
+def _auc(truth: Array, score: Array, weight: Array | None) -> float | None:
     """The chance that a positive row scores above a negative one, with a tie counting half."""
-    _, rank = np.unique(score, return_inverse=True)
-    positives = np.bincount(rank, np.where(truth == 1, weight, 0))
-    negatives = np.bincount(rank, np.where(truth == 0, weight, 0))
-    negatives_below = negatives.cumsum() - negatives
-    pairs_won = (positives * (negatives_below + negatives / 2)).sum()
-    return _share(pairs_won, positives.sum() * negatives.sum())
+    positives, positive_weight = _by_score(truth == 1, score, weight)
+    negatives, negative_weight = _by_score(truth == 0, score, weight)
+    weight_of_first = np.append(0.0, negative_weight.cumsum())  # Of the first 0, 1, 2… negatives.
+    below = weight_of_first[np.searchsorted(negatives, positives, side="left")]
+    below_or_tied = weight_of_first[np.searchsorted(negatives, positives, side="right")]
+    pairs_won = (positive_weight * (below + below_or_tied) / 2).sum()
+    return _share(pairs_won, positive_weight.sum() * weight_of_first[-1])
+
+
+def _by_score(is_chosen: Array, score: Array, weight: Array | None) -> tuple[Array, Array]:
+    """The scores and the weights of the chosen rows, from the lowest score to the highest."""
+    score = score.compress(is_chosen)
+    if weight is None:
+        return np.sort(score), np.ones(len(score))
+    order = np.argsort(score)
+    return score[order], weight.compress(is_chosen)[order]
 
 
 def _confusion(outcomes: Outcomes, classes: int) -> Array:

@@ -1,13 +1,16 @@
-"""What a user may say about a file and its columns. Whatever is left unsaid is worked out."""
+"""What a user may say about a file, its columns and its model. The rest is worked out."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
+from itertools import pairwise
 from typing import Any
 
 from torch_neuron import checks
+from torch_neuron.settings import NAMES
 
 TASKS = ("classification", "regression")
 SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
+MOST_UNITS = 100_000  # in one hidden layer
 Reference = str | int  # a column's name, or its number from 1
 
 
@@ -92,8 +95,26 @@ class Expected:
 
 READING = tuple(field.name for field in fields(Reading))
 OPTIONS = (*READING, *(field.name for field in fields(Roles)))
+NEURON_OPTIONS = ("activation", "bias", "threshold", "fire_at_threshold", "gain", "device")
+MODEL_OPTIONS = (*NEURON_OPTIONS, "hidden", "hidden_activation", "class_weight")
+
+
+def check_options(options: dict[str, Any]) -> dict[str, Any]:
+    """The options that say something. An unknown one, or an absurd network, is refused."""
+    for name in options:
+        checks.choice("option", name, (*OPTIONS, *MODEL_OPTIONS, "dtype", *NAMES))
+    sizes = checks.hidden_sizes(options.get("hidden"))
+    if max(sizes, default=0) > MOST_UNITS:
+        raise ValueError(
+            f"a hidden layer of {max(sizes):,} units passes the limit of {MOST_UNITS:,}"
+        )
+    checks.weight_count(sum(inputs * outputs for inputs, outputs in pairwise(sizes)))
+    # None means "all rows" as a batch size, and leaves anything else to its default.
+    return {
+        name: value for name, value in options.items() if value is not None or name == "batch_size"
+    }
 
 
 def take(options: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
-    """Moves those of `names` that were given out of `options`."""
+    """Move those of `names` that were given out of `options`."""
     return {name: options.pop(name) for name in names if name in options}

@@ -1,37 +1,14 @@
-"""Checks what a user asks of `train_table` and `sweep_table`, before any work is done."""
+"""Names a table's run after what the user asked for, and checks that a resumed model fits it."""
 
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from torch_neuron import checks
-from torch_neuron.network import MOST_WEIGHTS
-from torch_neuron.neuron import check_size
-from torch_neuron.settings import NAMES
-from torch_neuron.tables.defaults import MODEL_OPTIONS
-from torch_neuron.tables.options import OPTIONS
 from torch_neuron.tables.predictor import Predictor
 from torch_neuron.tables.table import find
 from torch_neuron.tensors import dtype_name
-from torch_neuron.training.defaults import hidden_sizes
 from torch_neuron.training.log_folders import name_with
 from torch_neuron.training.run import form_of
-
-MOST_UNITS = 100_000  # In one hidden layer.
-
-
-def check_options(options: dict[str, Any]) -> dict[str, Any]:
-    """The options that say something. An unknown one, or an absurd network, is refused."""
-    for name in options:
-        checks.choice("option", name, (*OPTIONS, *MODEL_OPTIONS, "dtype", *NAMES))
-    sizes = hidden_sizes(options.get("hidden"))
-    if max(sizes, default=0) > MOST_UNITS:
-        raise ValueError(
-            f"a hidden layer of {max(sizes):,} units passes the limit of {MOST_UNITS:,}"
-        )
-    check_size(sum(inputs * outputs for inputs, outputs in pairwise(sizes)), MOST_WEIGHTS)
-    # None means "all rows" as a batch size, and leaves anything else to its default.
-    return {name: v for name, v in options.items() if v is not None or name == "batch_size"}
 
 
 def name_for_log(files: list[Path], options: dict[str, Any]) -> str:
@@ -54,7 +31,7 @@ def check_same_model(model: Predictor, target: str | int | None, options: dict[s
     own["hidden_activation"] = hidden[0].activation if hidden else None
     for name, value in options.items():
         if name == "hidden":
-            value = hidden_sizes(value)
+            value = checks.hidden_sizes(value)
         elif name == "dtype":
             value = dtype_name(value)
         if name not in own or value != own[name]:

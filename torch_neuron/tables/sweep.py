@@ -6,9 +6,9 @@ from typing import Any
 from torch_neuron.settings import GRID
 from torch_neuron.tables import defaults
 from torch_neuron.tables.dataset import load_dataset
-from torch_neuron.tables.options import OPTIONS, take
+from torch_neuron.tables.options import OPTIONS, check_options, take
 from torch_neuron.tables.predictor import Predictor
-from torch_neuron.tables.requests import check_options, name_for_log
+from torch_neuron.tables.requests import name_for_log
 from torch_neuron.training.sweep import sweep
 from torch_neuron.training.trials import Sweep
 
@@ -41,7 +41,7 @@ def sweep_table(
 
     dataset = load_dataset(data, target, **take(options, OPTIONS))
     if asked.get("log_dir") is not None and asked.get("log_name") is None:
-        asked["log_name"] = f"sweep {name_for_log(dataset.files, options)}"
+        asked["log_name"] = f"sweep {name_for_log(dataset.files, dataset.options | options)}"
     dtype = defaults.precision(dataset, options.pop("dtype", None), options.get("device"))
     split = dataset.split(holdout, 0, dtype) if validation is None else None
     rows, held_out = split or (dataset.encode(dtype), None)

@@ -15,11 +15,11 @@ from torch_neuron.tables.dataset import Dataset, Encoded, load_dataset
 from torch_neuron.tables.defaults import Recipe
 from torch_neuron.tables.evaluation import Evaluation
 from torch_neuron.tables.model import TableModel
-from torch_neuron.tables.options import OPTIONS, READING, take
+from torch_neuron.tables.options import OPTIONS, READING, check_options, take
 from torch_neuron.tables.precision import float32_changes
 from torch_neuron.tables.predictor import Predictor
 from torch_neuron.tables.read import files_of
-from torch_neuron.tables.requests import check_options, check_same_model, name_for_log
+from torch_neuron.tables.requests import check_same_model, name_for_log
 from torch_neuron.tensors import as_device, check_dtype
 from torch_neuron.training.defaults import without_diverging
 from torch_neuron.training.fit import fit
@@ -81,21 +81,23 @@ def train_table(
     if "patience" in options and validation is None:
         raise ValueError("--patience watches the rows of another table, so it needs --validation")
     check_log_name(log_name, log_dir)
-    log = {}
-    if log_dir is not None:
-        files = data.files if isinstance(data, Dataset) else files_of(data)
-        given = options if target is None else {"target": target} | options
-        log = {"log_dir": log_dir, "log_name": log_name or name_for_log(files, given)}
+
+    def log_for(files: list[Path], given: dict[str, Any]) -> dict[str, Any]:
+        if log_dir is None:
+            return {}
+        return {"log_dir": log_dir, "log_name": log_name or name_for_log(files, given)}
 
     if resume is not None:
         if isinstance(data, Dataset):
             raise ValueError("a resumed model reads the table its own way; give the table itself")
         if holdout or folds:
             raise ValueError("a resumed model has learned from all rows, so none can be held out")
+        log = log_for(files_of(data), options)
         trainer = _Trainer(files_of(data), validation, take(options, READING), log, progress)
         return _logged(_resumed(trainer, data, resume, target, options))
 
     dataset = load_dataset(data, target, **take(options, OPTIONS))
+    log = log_for(dataset.files, dataset.options | options)
     trainer = _Trainer(dataset.files, validation, asdict(dataset.reading), log, progress)
     folds = held_out.count_folds(dataset, holdout, folds)
     return _logged(_new(trainer, dataset, holdout, folds, options))

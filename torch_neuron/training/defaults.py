@@ -3,7 +3,7 @@
 Tables and the estimators share these. `fit` itself keeps the textbook's defaults.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,16 +11,8 @@ import torch
 
 from torch_neuron import checks
 from torch_neuron.activations import ACTIVATIONS, Activation
-from torch_neuron.network import (
-    MOST_WEIGHTS,
-    Model,
-    Network,
-    layers_of,
-    neurons_of,
-    params_of,
-    set_params,
-)
-from torch_neuron.neuron import Neuron, check_size
+from torch_neuron.network import Model, Network, layers_of, neurons_of, params_of, set_params
+from torch_neuron.neuron import Neuron
 from torch_neuron.rules import RULES, Rule, rule_for
 from torch_neuron.settings import CHOICES, SGD_ONLY, Settings
 from torch_neuron.tensors import Array, is_sparse, widest_dtype
@@ -44,15 +36,6 @@ def unsaid_removed(options: Mapping[str, Any]) -> dict[str, Any]:
     if given.get("margin"):
         given.setdefault("rule", "margin")
     return given
-
-
-def hidden_sizes(hidden: Any) -> tuple[int, ...]:
-    """`hidden` as the size of each hidden layer. It may be one size, several or None."""
-    if hidden is None:
-        return ()
-    if isinstance(hidden, str) or not isinstance(hidden, Iterable):
-        hidden = [hidden]
-    return tuple(checks.whole("each size in hidden", size, 1) for size in hidden)
 
 
 def activation_for(name: str | None, rule: str | None, chooses_one: bool) -> Activation:
@@ -85,7 +68,7 @@ def new_model(
     **options: Any,
 ) -> Model:
     """One layer with zero weights, or a network with random ones. `options` are `Neuron`'s."""
-    width, sizes = rows.inputs.shape[1], hidden_sizes(hidden)
+    width, sizes = rows.inputs.shape[1], checks.hidden_sizes(hidden)
     options["dtype"] = widest_dtype(options.get("device"))
     if rows.inputs.dtype == np.float32:
         options["dtype"] = torch.float32
@@ -98,7 +81,7 @@ def new_model(
     if hidden_activation is not None:
         checks.choice("hidden_activation", hidden_activation, ACTIVATIONS)
 
-    check_size(width * outputs, MOST_WEIGHTS)
+    checks.weight_count(width * outputs)
     neuron = Neuron(width, outputs, activation, seed=seed, **options)
     has_corner_at_zero = neuron.formulas.has_ties and not neuron.formulas.hard
     if not has_corner_at_zero:  # A relu has no slope there, so it could not leave zero weights.
