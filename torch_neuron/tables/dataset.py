@@ -185,8 +185,8 @@ def load_dataset(data: Any, target: str | int | None = None, **options: Any) -> 
     """
     if isinstance(data, Dataset):
         if options or target is not None:
-            given = next(iter(options), "target")
-            raise ValueError(f"this dataset is already read; give {given} to load_dataset")
+            name = next(iter(options), "target")
+            raise ValueError(f"this dataset is already read; give {name} to load_dataset")
         return data
     for name in options:
         checks.choice("option", name, OPTIONS)

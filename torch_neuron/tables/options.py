@@ -109,10 +109,10 @@ def check_options(options: dict[str, Any]) -> dict[str, Any]:
             f"a hidden layer of {max(sizes):,} units passes the limit of {MOST_UNITS:,}"
         )
     checks.weight_count(sum(inputs * outputs for inputs, outputs in pairwise(sizes)))
-    # None means "all rows" as a batch size, and leaves anything else to its default.
-    return {
-        name: value for name, value in options.items() if value is not None or name == "batch_size"
-    }
+    given = {name: value for name, value in options.items() if value is not None}
+    if "batch_size" in options:
+        given["batch_size"] = options["batch_size"]  # Here None says something: all rows.
+    return given
 
 
 def take(options: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
