@@ -68,14 +68,10 @@ def logistic(t: Tensor, y: Tensor, z: Tensor, dy_dz: Tensor, gain: float, m: flo
 
 
 def binary_cross_entropy(t: Tensor, y: Tensor, z: Tensor, gain: float, m: float) -> Tensor:
-    """−t·log y − (1 − t)·log(1 − y), in a form that keeps its digits when y is near 0 or 1.
-
-    Since log(1 − y) = log y − a, it equals (1 − t)·a − log y, and also −t·a − log(1 − y).
-    The first form serves for a > 0 and the second elsewhere. Both logs are then log sigmoid(|a|).
-    """
+    """−t·log y − (1 − t)·log(1 − y), in a form that keeps its digits when y is near 0 or 1."""
     a = gain * z
-    size = where(a > 0, a, -a)  # Autograd would give abs(a) no slope at 0.
-    return where(a > 0, 1 - t, -t) * a - logsigmoid(size)
+    positive_part = (a + abs(a)) / 2  # This is max(a, 0).
+    return positive_part - t * a - logsigmoid(abs(a))
 
 
 def cross_entropy(t: Tensor, y: Tensor, z: Tensor, gain: float, m: float) -> Tensor:

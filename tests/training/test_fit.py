@@ -210,16 +210,24 @@ def test_divergence_is_caught_while_still_finite(engine, dtype, device):
     ("activation", "settings"),
     [
         ("identity", {"lr": 1e30}),
+        ("identity", {"lr": 1e200}),
         ("sigmoid", {"lr": 1, "weight_decay": 2.5}),
+        ("sigmoid", {"weight_decay": 1e200}),
         ("identity", {"rule": "hebb", "targets": None}),
     ],
 )
-@pytest.mark.parametrize("backend", ["torch", "numba"])
-def test_other_ways_to_diverge(activation, settings, backend, dtype):
-    neuron, x, t = problem(activation, dtype=dtype)
+def test_other_ways_to_diverge(activation, settings, stack_engine, dtype, device):
+    neuron, x, t = problem(activation, dtype=dtype, device=device)
     with pytest.raises(DivergenceError):
-        fit(neuron, x, **{"targets": t, "backend": backend} | settings)
+        fit(neuron, x, **{"targets": t} | stack_engine | settings)
     assert np.abs(flat(neuron)).max() < 1e8
+
+
+def test_an_lr_too_small_for_float32_changes_nothing(stack_engine, device):
+    neuron, x, t = problem("sigmoid", dtype=torch.float32, device=device)
+    before = flat(neuron)
+    fit(neuron, x, t, lr=1e-200, momentum=0.9, epochs=3, **stack_engine)
+    assert (flat(neuron) == before).all()
 
 
 @pytest.mark.parametrize("layout", [np.array, sparse.csr_array])

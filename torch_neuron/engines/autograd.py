@@ -1,8 +1,10 @@
-"""The independent witness: the rule's loss, `backward()` and `torch.optim.SGD`.
+"""Training by the rule's loss, `backward()` and `torch.optim.SGD`, as a check on the manual method.
 
 Training here uses no hand-written slope, δ or update. If it did, agreement would prove nothing.
+`tensors` is always the list w, b, w, b, … of each layer's weights and biases.
 """
 
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -22,13 +24,18 @@ from torch_neuron.layers import Layer, matrices
 from torch_neuron.neuron import with_gradient_of
 from torch_neuron.tensors import Array
 
+# A large batch goes through in blocks, in which no layer holds more than so many values.
+# On a CPU a block then stays in the cache between the forward pass and the backward pass.
+CPU_BLOCK, DEVICE_BLOCK = 1 << 21, 1 << 25
+
 
 def summed_loss(setup: Setup, tensors: list[Tensor], batch: Batch) -> tuple[Tensor, Tensor]:
-    """The loss summed over rows and outputs, and the last z. `tensors` is w, b, w, b, …."""
+    """The loss summed over rows and outputs, and the z of the last layer."""
     *hidden, last = setup.layers
     x = batch.x
     for number, layer in enumerate(hidden):
-        x = layer.activation.f(_times(layer.gain, _z(setup, number, tensors, x)))
+        z = _z(setup, number, tensors, x)
+        x = layer.activation.f(_times(layer.gain, z))
     z = _z(setup, len(hidden), tensors, x)
     a = _times(last.gain, z)
 
@@ -38,28 +45,34 @@ def summed_loss(setup: Setup, tensors: list[Tensor], batch: Batch) -> tuple[Tens
         losses = functional.binary_cross_entropy_with_logits(a, batch.t, reduction="none")
     else:
         y = last.activation.f(a)
-        losses = loss_of(
-            reference.target(setup, batch.t, y.detach()), y, z, last.gain, setup.margin
-        )
+        t = reference.target(setup, batch.t, y.detach())
+        losses = loss_of(t, y, z, last.gain, setup.margin)
     if batch.sample_weight is not None:
         losses = losses * batch.sample_weight
     return losses.sum(), z.detach()
 
 
 def _z(setup: Setup, number: int, tensors: list[Tensor], x: Tensor) -> Tensor:
-    layer, w, b = setup.layers[number], tensors[2 * number], tensors[2 * number + 1]
-    z = functional.linear(x, w, b) if w.ndim == 2 else x @ w.mT + b[:, None]
+    layer = setup.layers[number]
+    w, b = tensors[2 * number], tensors[2 * number + 1]
+    is_one_trial = w.ndim == 2
+    z = functional.linear(x, w, b) if is_one_trial else x @ w.mT + b[:, None]
     if layer.threshold:
         z = z - layer.threshold
     if not layer.activation.has_ties:
         return z
     with torch.no_grad():
-        on_paper = reference.resolve_ties(setup, number, torch.cat([w, b[..., None]], -1), x, z)
+        on_paper = reference.resolve_ties(setup, number, _as_matrix(w, b), x, z)
     return with_gradient_of(z, on_paper)
 
 
 def _times(gain: float, z: Tensor) -> Tensor:
     return z if gain == 1 else gain * z
+
+
+def _as_matrix(w: Tensor, b: Tensor) -> Tensor:
+    """A layer's weights, with its biases as the last column."""
+    return torch.cat([w, b[..., None]], -1)
 
 
 def unflatten(layers: tuple[Layer, ...], params: Tensor) -> list[Tensor]:
@@ -73,18 +86,35 @@ def unflatten(layers: tuple[Layer, ...], params: Tensor) -> list[Tensor]:
 
 @torch.no_grad()
 def flatten(tensors: list[Tensor]) -> Tensor:
-    pairs = zip(tensors[::2], tensors[1::2], strict=True)
-    return torch.cat([torch.cat([w, b[..., None]], -1).flatten(-2) for w, b in pairs], -1)
+    """The reverse of `unflatten`."""
+    weights, biases = tensors[::2], tensors[1::2]
+    each_layer = [_as_matrix(w, b).flatten(-2) for w, b in zip(weights, biases, strict=True)]
+    return torch.cat(each_layer, -1)
+
+
+def _step(setup: Setup, optimizer: torch.optim.SGD, tensors: list[Tensor]) -> None:
+    """Update the weights. One that is left with nothing but rounding becomes 0, as in `ties`."""
+    if setup.eps is None:
+        optimizer.step()
+        return
+    before = flatten(tensors)
+    optimizer.step()
+    after = flatten(tensors)
+    cleared = ties.without_residue(after, after - before, setup.initial, setup.eps)
+    for number, matrix in enumerate(matrices(setup.layers, cleared)):
+        tensors[2 * number].data.copy_(matrix[..., :-1])
+        tensors[2 * number + 1].data.copy_(matrix[..., -1])
 
 
 class AutogradEngine(ManualEngine):
     def train(self, trials: Array, params: Array, change: Array, epochs: Epochs) -> Trace:
         job = self.job
-        hyperparameters = np.column_stack([job.lr, job.momentum, job.weight_decay])[trials]
-        # An optimizer has one lr, so only neighbours that differ in nothing else can share one.
-        edges = np.flatnonzero(np.diff(hyperparameters, axis=0).any(1)) + 1
+        # An optimizer has one value of each setting, so only trials that agree can share one.
+        settings = np.column_stack([job.lr, job.momentum, job.weight_decay])[trials]
+        differs_from_previous = np.diff(settings, axis=0).any(1)
+        groups = np.split(np.arange(len(trials)), np.flatnonzero(differs_from_previous) + 1)
         traces = []
-        for group in np.split(np.arange(len(trials)), edges):
+        for group in groups:
             own = epochs._replace(order=epochs.order[group])
             traces.append(self._train_alike(trials[group], params[group], change[group], own))
         fields: list[Any] = list(zip(*traces, strict=True))
@@ -93,52 +123,58 @@ class AutogradEngine(ManualEngine):
     @torch.inference_mode(False)
     @torch.enable_grad()
     def _train_alike(self, trials: Array, params: Array, change: Array, epochs: Epochs) -> Trace:
-        job = self.job
-        which = 0 if len(trials) == 1 else slice(None)
+        """Train trials that have the same lr, momentum and weight decay.
+
+        SGD keeps its lr outside its momentum buffer, and the lecture keeps it inside the change.
+        So here SGD has an lr of 1, and it is the loss that is multiplied by lr. The buffer is then
+        minus the previous change, under any schedule.
+        """
+        job, first = self.job, trials[0]
+        which = 0 if len(trials) == 1 else slice(None)  # One trial is faster without its axis.
         setup = setup_for(job, trials[which])
         tensors = self._leaves(params[which])
-        optimizer = self._optimizer(tensors, int(trials[0]))
-        previous = tensor(job, change[which])
+        optimizer = self._optimizer(tensors, first)
+        buffers = unflatten(job.layers, -tensor(job, change[which]))
+        for leaf, buffer in zip(tensors, buffers, strict=True):
+            optimizer.state[leaf]["momentum_buffer"] = buffer
 
         recorder = Recorder(job, trials)
         with full_precision(job.device):
             for factor, order in zip(epochs.lr_factor.tolist(), orders_of(epochs), strict=True):
-                # SGD keeps −lr outside its momentum buffer, and the lecture keeps it inside.
-                lr = float(job.lr[trials[0]]) * factor
-                buffers = unflatten(job.layers, previous / -lr)
-                for leaf, buffer in zip(tensors, buffers, strict=True):
-                    optimizer.state[leaf]["momentum_buffer"] = buffer
-                for group in optimizer.param_groups:
-                    group["lr"] = lr
+                lr = float(job.lr[first]) * factor
+                with np.errstate(over="ignore"):  # SGD takes infinity, but no overflow of its own.
+                    weight_decay = float(job.real(lr * job.weight_decay[first]))
+                optimizer.param_groups[0]["weight_decay"] = weight_decay
 
                 metrics = EpochMetrics(setup, self.batches, order, len(trials))
-                for batch in self.batches.of_epoch(order):
-                    metrics.add(self._step(setup, optimizer, tensors, batch))
+                for rows, blocks in self._batches_in_blocks(order, len(trials)):
+                    for leaf in tensors:
+                        leaf.grad = None
+                    for block in blocks:  # Each `backward` adds to the gradient.
+                        loss, z = summed_loss(setup, tensors, block)
+                        (lr / rows * loss).backward()
+                        metrics.add(z)
+                    _step(setup, optimizer, tensors)
                     if job.average:
                         recorder.after_update(flatten(tensors))
-                previous = -lr * flatten(buffers)
-                recorder.after_epoch(flatten(tensors), previous, metrics.total)
+                recorder.after_epoch(flatten(tensors), -flatten(buffers), metrics.total)
         return recorder.trace()
 
-    def _step(self, setup: Setup, optimizer: Any, tensors: list[Tensor], batch: Batch) -> Tensor:
-        """Make one update, and return the z that it started from."""
-        loss, z = summed_loss(setup, tensors, batch)
-        rows = z.shape[-2]
-        for leaf in tensors:
-            leaf.grad = None
-        (loss / rows if rows > 1 else loss).backward()  # type: ignore[no-untyped-call]
-        if setup.eps is None:
-            optimizer.step()
-            return z
-
-        before = flatten(tensors)
-        optimizer.step()
-        after = flatten(tensors)
-        cleared = ties.without_residue(after, after - before, setup.initial, setup.eps)
-        for number, matrix in enumerate(matrices(setup.layers, cleared)):
-            tensors[2 * number].data.copy_(matrix[..., :-1])
-            tensors[2 * number + 1].data.copy_(matrix[..., -1])
-        return z
+    def _batches_in_blocks(
+        self, order: Array, trials: int
+    ) -> Iterator[tuple[int, Iterable[Batch]]]:
+        """Each batch of an epoch, as its number of rows and its blocks."""
+        job = self.job
+        widest = max(max(layer.inputs, layer.outputs) for layer in job.layers)
+        most_values = CPU_BLOCK if job.device.type == "cpu" else DEVICE_BLOCK
+        block_size = max(1, most_values // (trials * widest))
+        if job.batch_size <= block_size:
+            for batch in self.batches.of_epoch(order):
+                yield batch.x.shape[-2], [batch]
+            return
+        for start in range(0, order.shape[-1], job.batch_size):
+            rows = order[..., start : start + job.batch_size]
+            yield rows.shape[-1], self.batches.of_epoch(rows, block_size)
 
     @torch.inference_mode(False)
     @torch.enable_grad()
@@ -147,7 +183,8 @@ class AutogradEngine(ManualEngine):
         for leaf in tensors:
             leaf.requires_grad_()
         loss, z = summed_loss(self.scoring_setup, tensors, batch)
-        return z, flatten(list(torch.autograd.grad(loss, tensors, materialize_grads=True)))
+        gradients = torch.autograd.grad(loss, tensors, materialize_grads=True)
+        return z, flatten(list(gradients))
 
     def _leaves(self, params: Array) -> list[Tensor]:
         tensors = unflatten(self.job.layers, tensor(self.job, params))
@@ -157,9 +194,9 @@ class AutogradEngine(ManualEngine):
         return tensors
 
     def _optimizer(self, tensors: list[Tensor], trial: int) -> torch.optim.SGD:
-        weight_decay = float(self.job.weight_decay[trial])
-        groups: list[dict[str, Any]] = [{"params": tensors}]
-        if weight_decay:  # A second group costs time, so the biases get one only if they need it.
+        """Weight decay acts on the first group. A second costs time, so it is made only then."""
+        groups = [{"params": tensors}]
+        if self.job.weight_decay[trial]:
             weights, biases = tensors[::2], tensors[1::2]
-            groups = [{"params": weights, "weight_decay": weight_decay}, {"params": biases}]
-        return torch.optim.SGD(groups, float(self.job.lr[trial]), float(self.job.momentum[trial]))
+            groups = [{"params": weights}, {"params": biases}]
+        return torch.optim.SGD(groups, lr=1, momentum=float(self.job.momentum[trial]))

@@ -47,12 +47,13 @@ class Batches:
         """The targets and sample weights of these rows."""
         return self._labels(self._index(rows))
 
-    def of_epoch(self, order: Array) -> Iterator[Batch]:
+    def of_epoch(self, order: Array, size: int | None = None) -> Iterator[Batch]:
         """The batches of one epoch, whose rows come in this `order` (rows,) or (trials, rows)."""
+        size = size or self.job.batch_size
         if self.job.shuffle or order.ndim > 1:
-            return self._in_order(order, self.job.batch_size)
+            return self._in_order(order, size)
         first = int(order[0])
-        return self._listed(first, first + len(order), self.job.batch_size)
+        return self._listed(first, first + len(order), size)
 
     def blocks(self, trials: int = 1) -> Iterator[Batch]:
         """All rows in listed order, in blocks of bounded memory."""

@@ -4,8 +4,11 @@
     backward    the last layer's δ comes from the rule, and a hidden δ = dy/dz · Σ δ·w
     update      dw = lr·δ·x          change = dw + momentum·(previous change)        w = w + change
 
-Each value passes through `rounded`, which does nothing unless a worked solution wants to round as
-one does on paper. A tensor may have an extra first axis, for trials that are trained side by side.
+Read `train` first, and then the three functions that it is made of. `params` holds every weight and
+bias in one vector, and `matrices` cuts it into a matrix for each layer, with the bias last.
+
+On a first reading, skip the ties, and skip `rounded`, which does nothing unless a worked solution
+rounds as one does on paper. A tensor may have an extra first axis, for trials trained side by side.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -22,11 +25,12 @@ Rounding = Callable[[Tensor], Tensor]
 
 
 def exact(value: Tensor) -> Tensor:
+    """The `Rounding` that does not round."""
     return value
 
 
 class Setup(NamedTuple):
-    """What stays the same through a run. The tensors have an entry for each parameter."""
+    """What stays the same through a run. Each parameter has its own entry in the tensors."""
 
     layers: Sequence[Layer]
     rule: Rule
@@ -39,6 +43,8 @@ class Setup(NamedTuple):
 
 
 class Batch(NamedTuple):
+    """The rows of one update. In the lecture that is a single row."""
+
     x: Tensor  # (rows, inputs)
     t: Tensor | None  # (rows, outputs)
     sample_weight: Tensor | None = None  # (rows, 1)
@@ -70,9 +76,12 @@ def train(
     change: Tensor,
     rounded: Rounding = exact,
 ) -> Iterator[Step]:
-    """Train through `epochs`, each the schedule's factor on lr and its batches. Yield each step."""
-    for factor, batches in epochs:
-        lr = setup.lr * factor
+    """Update the weights after each batch of each epoch, and yield each step.
+
+    An epoch is a pair: what the schedule multiplies lr by, and the batches in their order.
+    """
+    for lr_factor, batches in epochs:
+        lr = setup.lr * lr_factor
         for x, t, sample_weight in batches:
             signals = forward(setup, params, x, rounded)
             deltas = backward(setup, params, signals, t, rounded)
@@ -109,13 +118,15 @@ def backward(
 ) -> list[Tensor]:
     """Find the δ of each layer, from the last to the first, with the weights before the update."""
     weights = matrices(setup.layers, params)
-    delta = rounded(output_delta(setup, signals[-1].z, signals[-1].y, t))
+    output = signals[-1]
+    delta = rounded(output_delta(setup, output.z, output.y, t))
     deltas = [delta]
     for number in reversed(range(len(setup.layers) - 1)):
         layer = setup.layers[number]
-        w_above = weights[number + 1][..., :-1]
+        w_above = weights[number + 1][..., :-1]  # No δ passes back through a bias.
         dy_dz = layer.gain * layer.activation.slope(signals[number].y)
-        delta = rounded(dy_dz * (delta @ w_above))
+        from_above = delta @ w_above  # Σ δ·w, over the neurons of the layer above.
+        delta = rounded(dy_dz * from_above)
         deltas.insert(0, delta)
     return deltas
 
@@ -145,8 +156,9 @@ def output_delta(setup: Setup, z: Tensor, y: Tensor, t: Tensor | None) -> Tensor
     """The δ of the last layer, by the rule."""
     layer = setup.layers[-1]
     dy_dz = layer.gain * layer.activation.slope(y)
-    delta = setup.rule.delta(target(setup, t, y), y, z, dy_dz, layer.gain, setup.margin)
-    return delta.expand_as(z)
+    t = target(setup, t, y)
+    delta = setup.rule.delta(t, y, z, dy_dz, layer.gain, setup.margin)
+    return delta.expand_as(z)  # Hebb's δ is t alone, which has no axis for trials.
 
 
 def target(setup: Setup, t: Tensor | None, y: Tensor) -> Tensor:
@@ -154,7 +166,7 @@ def target(setup: Setup, t: Tensor | None, y: Tensor) -> Tensor:
     if t is None:
         return y
     if setup.rule.is_bipolar(setup.layers[-1].activation):
-        return 2 * t - 1
+        return 2 * t - 1  # 0 and 1 become −1 and +1.
     return t
 
 
@@ -166,9 +178,10 @@ def mean_delta_x(
     for signal, delta in zip(signals, deltas, strict=True):
         if sample_weight is not None:
             delta = delta * sample_weight
-        for_weights = delta.mT @ signal.x
+        for_weights = delta.mT @ signal.x  # This product sums over the rows.
         for_bias = delta.mT.sum(-1, keepdim=True)
-        parts.append(torch.cat([for_weights, for_bias], -1).flatten(-2))
+        matrix = torch.cat([for_weights, for_bias], -1)
+        parts.append(matrix.flatten(-2))
     rows = deltas[0].shape[-2]
     return torch.cat(parts, -1) / rows
 
@@ -179,4 +192,5 @@ def resolve_ties(setup: Setup, number: int, w: Tensor, x: Tensor, z: Tensor) -> 
     initial = matrices(setup.layers, setup.initial)[number]
     size = weighted_sum(x.abs(), w.abs() + initial) + abs(layer.threshold)
     is_last = number == len(setup.layers) - 1
-    return ties.resolve(z, size, layer.activation, setup.margin if is_last else 0.0)
+    margin = setup.margin if is_last else 0.0
+    return ties.resolve(z, size, layer.activation, margin)
