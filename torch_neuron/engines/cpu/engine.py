@@ -178,7 +178,9 @@ class CompiledEngine:
         job, nothing = self.job, np.empty((0, 0), self.job.real)
         rates = initial = nothing
         if trials is not None:
-            rates = np.array([job.lr[trials], job.momentum[trials], job.weight_decay[trials]])
+            each_rate = job.lr[trials], job.momentum[trials], job.weight_decay[trials]
+            with np.errstate(over="ignore"):  # A rate too large for float32 is infinite there.
+                rates = np.array(each_rate, job.real)
             initial = np.abs(job.initial[trials]) if job.has_ties else nothing
         weights = nothing.ravel() if data.sample_weight is None else data.sample_weight
         return Task(
@@ -189,7 +191,7 @@ class CompiledEngine:
             rows=listed(range(0)),
             order=np.zeros(1, np.int64),
             lr_factor=nothing.ravel(),
-            rates=rates.astype(job.real),
+            rates=rates,
             params=read_only(params),
             change=read_only(nothing),
             initial=initial,
