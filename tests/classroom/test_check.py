@@ -371,7 +371,7 @@ def test_answers_as_people_save_them(tmp_path, way):
         ("step,b\n1,0.5", "the problem has no bias"),
         ("step,net,Net\n1,0.3,0.3", "two columns named 'net'"),
         ("0.3,0.5", "no line names the columns"),
-        ("", "no line names the columns"),
+        ("", "it is empty"),
         ("step,net\n1.5,0.3", "line 2 needs a step"),
         ("step,net\n1,0.3\n,0.4", "line 3 needs a step"),
         ("step,net\n1,0.3\n1,0.3", "line 3 repeats step 1"),

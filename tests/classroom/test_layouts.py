@@ -2,11 +2,12 @@
 
 import tomllib
 
+import openpyxl
 import pytest
 
 from tests.classroom.students import save
 from tests.common import ROOT
-from torch_neuron import check, read_problem
+from torch_neuron import check, explain, read_problem
 
 LAYOUTS = tomllib.loads((ROOT / "tests/data/layouts.toml").read_text("utf-8"))
 PROBLEMS = {path.stem: path.read_text("utf-8") for path in sorted(ROOT.glob("examples/*.toml"))}
@@ -57,3 +58,36 @@ def test_a_column_that_cannot_be_placed_is_named_and_not_accused(tmp_path, sheet
 def test_a_line_of_work_is_never_passed_over_as_a_remark(tmp_path):
     with pytest.raises(ValueError, match="line 3, column 'step': 'second'"):
         marks(tmp_path, "lecture", "step,net,y,w1 / 1,0.3,0.574,0.447 / second,0.9,0.9,0.9")
+
+
+@pytest.mark.parametrize("table", [False, True], ids=["working", "table"])
+@pytest.mark.parametrize("name", ["homework", "and-gate", "two-outputs"])
+def test_a_solution_that_is_copied_out_as_text_is_right(tmp_path, name, table):
+    solution = explain(**read_problem(ROOT / f"examples/{name}.toml"), table=table)
+    (tmp_path / "a.txt").write_text(solution.text(), encoding="utf-8")
+    found = check(**read_problem(ROOT / f"examples/{name}.toml"), answers=tmp_path / "a.txt")
+    assert (found.correct, found.checked >= 5 * solution.total) == (True, True), found
+
+
+def test_the_work_is_found_behind_a_workbooks_cover(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["Name", "A"], ["w1", 0.4], ["w2", -0.1]):
+        book.active.append(row)
+    work = book.create_sheet("Work")
+    for row in (["step", "net", "y"], [1, 0.3, 0.674]):
+        work.append(row)
+    book.save(tmp_path / "a.xlsx")
+    found = check(**read_problem(ROOT / "examples/lecture.toml"), answers=tmp_path / "a.xlsx")
+    assert [(mistake.column, mistake.written) for mistake in found.mistakes] == [("output", 0.674)]
+
+
+def test_work_that_is_not_understood_is_refused_and_not_given_no_marks(tmp_path):
+    with pytest.raises(ValueError, match="no line names the columns"):
+        marks(tmp_path, "lecture", "1,0.3,0.574,0.104 / 2,0.394,0.597,0.097 / Output")
+
+
+@pytest.mark.parametrize("ending", [".PDF", ".docx", ".html", ".jpg"])
+def test_a_document_or_a_photograph_is_refused_by_its_kind(tmp_path, ending):
+    (tmp_path / f"a{ending}").write_bytes(b"\xff\x00")
+    with pytest.raises(ValueError, match=f"a {ending} file cannot be read; save the table as CSV"):
+        check(**read_problem(ROOT / "examples/lecture.toml"), answers=tmp_path / f"a{ending}")

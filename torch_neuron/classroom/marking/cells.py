@@ -49,7 +49,7 @@ def number_in(text: str) -> Written | None:
     plain = re.split("[=≈~]", text.lower())[-1].strip()
     if plain.startswith("(") and plain.endswith(")"):
         plain = plain[1:-1].strip()
-    plain = re.sub(r"^'|(?<=[-+]) |\.\.\.$| *[✓✔]$", "", plain)
+    plain = re.sub(r"^'|(?<=[-+]) |(?<=\d)\.+$| *[✓✔]$", "", plain)
     if fraction := FRACTION.fullmatch(plain):
         sign, whole, top, bottom = fraction.groups()
         if not int(bottom):

@@ -1,10 +1,14 @@
 """Reads an answer sheet as the values that it gives for each step.
 
-A sheet passes through `sources` and `tables`, which find its tables; `vectors`, `meanings` and
-`placing`, which say what each column holds; and `entries` and `numbering`, which give each line its
-step.
+A sheet passes through these files in turn:
+
+1. `sources`, `margins` and `statements` turn the file into lines of cells.
+2. `tables` and `results` find its tables.
+3. `vectors`, `meanings` and `placing` say what each column holds.
+4. `entries` and `numbering` give each line its step.
 """
 
+from functools import cached_property
 from itertools import dropwhile
 from typing import Any, NamedTuple
 
@@ -18,9 +22,11 @@ from torch_neuron.classroom.marking.headings import PARAMETERS, parse
 from torch_neuron.classroom.marking.meanings import Vocabulary
 from torch_neuron.classroom.marking.numbering import Entry, number_lines
 from torch_neuron.classroom.marking.placing import Placed, Placer
+from torch_neuron.classroom.marking.results import FINAL
 from torch_neuron.classroom.marking.sources import tables_of
 from torch_neuron.classroom.marking.tables import Table, label_in
 from torch_neuron.classroom.marking.vectors import spread_vectors
+from torch_neuron.classroom.training import train_to_end
 
 SPARE_STEPS = 1000  # A sheet may run so far past the problem's epochs.
 SHARES_NOTE = "Each row's own share of the update is not marked."
@@ -71,7 +77,10 @@ class Sheet:
             if not entries:
                 continue
             choices.recent.clear()
-            entries = number_lines(entries, self.exercise, choices)
+            if _is_result(entries):
+                entries = self._numbered_result(entries[0], table, answers, choices)
+            else:
+                entries = number_lines(entries, self.exercise, choices)
             general |= choices.recent
             if self._drop_shares(entries):
                 notes.append(SHARES_NOTE)
@@ -82,6 +91,27 @@ class Sheet:
                 self._add(answers, entry, sources)
         _check_length(answers, self.exercise)
         return _old_weights_moved_up(answers, self.exercise), general, notes
+
+    def _numbered_result(
+        self, entry: Entry, table: Table, answers: Answers, choices: Choices
+    ) -> list[Entry]:
+        """New weights with no step follow the work so far, or else they end the exercise."""
+        worked = [step for step, row in answers.items() if any(c.is_worked for c, _ in row)]
+        is_only_final = not answers and FINAL in table.headings[0].lower()
+        entry.step = max(worked or answers, default=1)
+        if choices.choose("whether the result skips steps", [is_only_final, not is_only_final]):
+            entry.step = max(entry.step, self._last_update)
+        entry.row = len(self.exercise.rows_of(entry.step)) - 1
+
+        given = answers.get(entry.step, {})  # What is only said again is not marked again.
+        entry.values = {c: value for c, value in entry.values.items() if (c, 0) not in given}
+        return [entry]
+
+    @cached_property
+    def _last_update(self) -> int:
+        """The step in which the right solution makes its last update."""
+        ending = train_to_end(self.exercise, self.exercise.training(self.exercise.places))
+        return ending.total - 1 if ending.closing else ending.total
 
     def _is_last_row(self, entry: Entry) -> bool:
         return entry.step > 0 and entry.row + 1 == len(self.exercise.rows_of(entry.step))
@@ -127,6 +157,13 @@ class Sheet:
                     f"{entry.place} gives {heading!r} for step {entry.step} a second time; "
                     "number the steps, and count them on across epochs"
                 )
+
+
+def _is_result(entries: list[Entry]) -> bool:
+    """Whether a table is only one line of new weights, which does not say after which step."""
+    first = entries[0]
+    are_new_weights = all(column.field == "after" for column in first.values)
+    return len(entries) == 1 and are_new_weights and not first.counters and not first.is_start
 
 
 def _looks_like_work(cells: list[str]) -> bool:

@@ -1,17 +1,33 @@
 """The tables of an answer sheet that is a file, or a list with a dict for each step."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from torch_neuron.classroom.marking.cells import is_blank, tidy
-from torch_neuron.classroom.marking.tables import IsKnown, Line, Table, find_tables
+from torch_neuron.classroom.marking.cells import is_blank, number_in, tidy
+from torch_neuron.classroom.marking.margins import without_margins
+from torch_neuron.classroom.marking.results import tables_and_result
+from torch_neuron.classroom.marking.statements import one_statement_a_line
+from torch_neuron.classroom.marking.tables import (
+    IsKnown,
+    Line,
+    Table,
+    has_table_down,
+    known_headings,
+)
 from torch_neuron.tables.read import Grid, read_grid
 
 LARGEST_FILE, MOST_CELLS, MOST_LINES = 20_000_000, 1_000_000, 50_000
+MOST_WORKSHEETS = 5  # So many are searched for the work.
 SEPARATORS = ",;\t| "
+# What students hand in that is no table of text.
+OTHER_FILES = re.compile(r"\.(pdf|docx?|od[st]|rtf|pages|numbers|html?|ipynb|png|jpe?g|heic)")
+NO_HEADINGS = (
+    "no line names the columns; begin with a line such as step,net,output,delta, or give the "
+    "sheet's own headings under [names] in the problem file"
+)
 
 
 def tables_of(source: Any, is_known: IsKnown) -> tuple[list[Table], str]:
@@ -21,37 +37,75 @@ def tables_of(source: Any, is_known: IsKnown) -> tuple[list[Table], str]:
     path = Path(source)
     if path.stat().st_size > LARGEST_FILE:
         raise ValueError(f"it is too large for an answer sheet: {LARGEST_FILE:,} bytes at most")
-
-    def known_headings(tables: list[Table]) -> int:
-        return max((sum(map(is_known, table.headings)) for table in tables), default=0)
+    if OTHER_FILES.fullmatch(path.suffix.lower()):
+        raise ValueError(f"a {path.suffix} file cannot be read; save the table as CSV or xlsx")
 
     grid = _grid_of(path)
-    best, best_separator = find_tables(_lines_of(grid), is_known), grid.separator
-    # On a short sheet, the name lines and remarks may outvote the table's own separator.
-    for separator in SEPARATORS if grid.separator and known_headings(best) < 2 else ():
+    if not grid.rows:
+        raise ValueError("it is empty")
+    lines, separator = _best_lines(path, grid, is_known)
+    tables = tables_and_result(lines, is_known)
+    # Work that is there, but under no headings that are known, must not count as no work.
+    is_unread = _count_values(tables) == 0 and any(_count_numbers(line) > 2 for line in lines)
+    if not tables or is_unread:
+        raise ValueError(NO_HEADINGS)
+    return tables, separator
+
+
+def _best_lines(path: Path, grid: Grid, is_known: IsKnown) -> tuple[list[Line], str]:
+    """The lines of the grid and its separator, unless another grid of the file has the work."""
+    best, separator = _lines_of(grid, is_known), grid.separator
+    if has_table_down(best, is_known):
+        return best, separator
+    best_tables = tables_and_result(best, is_known)
+    for other in _other_grids(path, grid):
         try:
-            tables = find_tables(_lines_of(_grid_of(path, separator)), is_known)
+            lines = _lines_of(other, is_known)
         except ValueError:
             continue
-        if known_headings(tables) > known_headings(best):
-            best, best_separator = tables, separator
-    if not best:
-        raise ValueError(
-            "no line names the columns; begin with a line such as step,net,output,delta, or give "
-            "the sheet's own headings under [names] in the problem file"
-        )
-    return best, best_separator
+        tables = tables_and_result(lines, is_known)
+        known = known_headings(best_tables, is_known)
+        has_more_headings = known < 2 and known_headings(tables, is_known) > known
+        has_more_values = _count_values(tables) > _count_values(best_tables)
+        is_sure = has_table_down(lines, is_known) or not other.separator
+        if has_more_headings or (has_more_values and is_sure):
+            best, best_tables, separator = lines, tables, other.separator
+    return best, separator
 
 
-def _grid_of(path: Path, separator: str | None = None) -> Grid:
+def _other_grids(path: Path, grid: Grid) -> Iterator[Grid]:
+    """The file under each other separator, or a workbook's other worksheets.
+
+    Name lines and remarks may outvote a table's own separator, and a workbook may have a cover.
+    """
+    if grid.separator:
+        ways = [{"separator": mark} for mark in SEPARATORS if mark != grid.separator]
+    else:
+        ways = [{"sheet": str(number)} for number in range(1, MOST_WORKSHEETS + 1)]
+    for way in ways:
+        try:
+            yield _grid_of(path, **way)
+        except ValueError:
+            continue
+
+
+def _count_numbers(line: Line) -> int:
+    return sum(number_in(cell) is not None for cell in line.cells)
+
+
+def _count_values(tables: list[Table]) -> int:
+    return sum(_count_numbers(line) for table in tables for line in table.lines)
+
+
+def _grid_of(path: Path, separator: str | None = None, sheet: str | None = None) -> Grid:
     try:
-        return read_grid(path, separator=separator)
+        return read_grid(path, separator=separator, sheet=sheet)
     except ValueError as error:  # The commands for sheets have no --encoding to point to.
         raise ValueError(re.sub(r", or (name|use) .*--encoding.*", "", str(error))) from None
 
 
-def _lines_of(grid: Grid) -> list[Line]:
-    """The lines that hold anything, without the empty columns at either side."""
+def _lines_of(grid: Grid, is_known: IsKnown) -> list[Line]:
+    """The lines that hold anything, without their margins, and with one statement at most."""
     width = max((len(row) for _, row in grid.rows), default=0)
     if max(width, len(grid.rows)) > MOST_LINES or width * len(grid.rows) > MOST_CELLS:
         raise ValueError(
@@ -59,14 +113,16 @@ def _lines_of(grid: Grid) -> list[Line]:
             f"{MOST_LINES:,} lines or columns"
         )
     word = "line" if grid.separator else "row"
-    lines, margin = [], width
+    filled = []
     for number, row in grid.rows:
         cells = [tidy(cell) for cell in row]
         if not all(map(is_blank, cells)):
-            filled = [i for i, cell in enumerate(cells) if cell]
-            margin = min(margin, filled[0])
-            lines.append(Line(f"{word} {number}", cells[: filled[-1] + 1]))
-    return [Line(line.place, line.cells[margin:]) for line in lines]
+            filled.append(Line(f"{word} {number}", cells))
+
+    lines = []
+    for line in without_margins(filled, is_known):
+        lines += one_statement_a_line(line, grid.separator)
+    return lines
 
 
 def _table_of_dicts(rows: Any) -> Table:

@@ -16,6 +16,9 @@ LABEL = re.compile(
     r"\W*(?P<word>[^\W\d]*)[ .#=:]*(?P<number>\d{1,15})(?:st|nd|rd|th)?(?: (?P<after>[a-z]+))?\W*"
 )
 START = re.compile(r"(init|start|begin)\w*( weights| values)?:?", re.IGNORECASE)
+RESULT = re.compile(
+    r"(so |the |my )*(final( [a-z]+)?|results?|answers?)( after [\w ]+| are| is)?:?", re.IGNORECASE
+)
 COUNTERS = ("step", "epoch", "row")
 
 IsKnown = Callable[[str], bool]
@@ -46,19 +49,27 @@ def label_in(text: str) -> tuple[str, int] | None:
 
 
 def find_tables(lines: list[Line], is_known: IsKnown) -> list[Table]:
-    across = list(_tables_across(lines, is_known))
     down = _tables_down(lines, is_known)
-    # A line such as "Student, A" has a known heading only by chance.
-    down = [table for table in down if sum(map(is_known, table.headings)) >= 2] or down
-
-    def known_headings(tables: list[Table]) -> int:
-        filled = [table for table in tables if any(map(_has_number, table.lines))]
-        return max((sum(map(is_known, table.headings)) for table in filled), default=0)
-
     # A list of the given values, above a table that runs down the page, looks like a table across.
-    if known_headings(down) >= 2 and any(_has_working(table) for table in down):
+    if _are_surely_down(down, is_known):
         return down
-    return across if known_headings(across) > known_headings(down) else down
+    across = list(_tables_across(lines, is_known))
+    return across if known_headings(across, is_known) > known_headings(down, is_known) else down
+
+
+def has_table_down(lines: list[Line], is_known: IsKnown) -> bool:
+    """Whether there surely is a line of headings with lines of work under it."""
+    return _are_surely_down(_tables_down(lines, is_known), is_known)
+
+
+def _are_surely_down(tables: list[Table], is_known: IsKnown) -> bool:
+    return known_headings(tables, is_known) >= 2 and any(map(_has_working, tables))
+
+
+def known_headings(tables: list[Table], is_known: IsKnown) -> int:
+    """The most headings that are known in any one table that has numbers."""
+    filled = [table for table in tables if any(map(_has_number, table.lines))]
+    return max((sum(map(is_known, table.headings)) for table in filled), default=0)
 
 
 def _has_number(line: Line) -> bool:
@@ -71,7 +82,7 @@ def _has_working(table: Table) -> bool:
     return any(number_in(cell) or label_in(cell) or cell[:1] in "([" for cell in firsts)
 
 
-def _is_header(line: Line, is_known: IsKnown, least: int) -> bool:
+def is_header(line: Line, is_known: IsKnown, least: int) -> bool:
     cells = [cell for cell in line.cells if cell]
     if "1" in cells and len(cells) > 3:  # It may head the constant input of the bias.
         cells.remove("1")
@@ -89,7 +100,7 @@ def _tables_down(lines: list[Line], is_known: IsKnown) -> list[Table]:
     while position < len(lines):
         line = lines[position]
         position += 1
-        if not _is_header(line, is_known, 2 if has_numbers else 1):
+        if not is_header(line, is_known, 2 if has_numbers else 1):
             if tables:
                 tables[-1].lines.append(line)
                 has_numbers = has_numbers or _has_number(line)
@@ -99,13 +110,14 @@ def _tables_down(lines: list[Line], is_known: IsKnown) -> list[Table]:
 
         headings = line.cells
         below = lines[position] if position < len(lines) else None
-        if below is not None and _is_header(below, is_known, 2):
+        if below is not None and is_header(below, is_known, 2):
             position += 1
             headings = _two_rows(line.cells, below.cells, is_known)
         if not tables or tables[-1].headings != headings:
             tables.append(Table(headings, list(above)))
         above = []
-    return tables
+    # A line such as "Student, A" has a known heading only by chance.
+    return [table for table in tables if sum(map(is_known, table.headings)) >= 2] or tables
 
 
 def _two_rows(upper: list[str], lower: list[str], is_known: IsKnown) -> list[str]:
