@@ -51,3 +51,10 @@ def test_a_neuron_and_its_run_also_after_they_are_saved_again(name, tmp_path):
         assert run.stop == expected["stop"]
         fit(neuron, GATE, expected["targets"], resume=run, epochs=3)
         assert_weights(neuron, expected["resumed"])
+
+
+@pytest.mark.parametrize("name", TABLES)
+def test_a_tables_model_knows_whether_its_numbers_were_scaled(name):
+    encoding = load(VERSION_1 / f"{name}.safetensors").encoding
+    remarks = [column.remark for column in encoding.columns if column.kind == "number"]
+    assert encoding.scaled == all("scaled" in remark for remark in remarks)

@@ -9,7 +9,7 @@ import torch
 
 from tests.common import ROOT
 from tests.tables.common import write
-from torch_neuron import load_dataset, save, train_table
+from torch_neuron import load, load_dataset, save, train_table
 
 EXAMPLES = ROOT / "examples"
 STUDENTS = EXAMPLES / "students.csv"
@@ -134,3 +134,24 @@ def test_patience_lapses_when_a_model_is_resumed_without_validation_rows():
     resumed = train_table(STUDENTS, resume=model)
     assert resumed.run.epochs == model.run.epochs + 3
     assert "--patience does not apply" in resumed.notes[-1]
+
+
+# Scaling leaves these as they are: columns of ±1, and sparse features of 0 or 1.
+ALREADY_SCALED = {
+    "t.csv": "a,b,y\n1,1,no\n1,-1,yes\n-1,1,no\n-1,-1,yes\n1,1,yes\n-1,-1,no\n1,-1,no\n-1,1,no\n",
+    "t.svm": "".join(f"{row % 2} {row + 1}:1 {row + 101}:1\n" for row in range(39)),
+}
+
+
+@pytest.mark.parametrize("name", ALREADY_SCALED)
+@pytest.mark.parametrize("scale", [True, False])
+def test_the_penalty_follows_the_option_scale_and_not_the_values(name, scale):
+    data = write(ALREADY_SCALED[name], name)
+    rows = len(load_dataset(data).table)
+    by_sgd = train_table(data, scale=scale, epochs=1)
+    assert by_sgd.run.settings.weight_decay == (1 / rows if scale else 0)
+
+    save(by_sgd, "m")
+    assert load("m").encoding.scaled == scale
+    decay_on = train_table(data, scale=scale).run.settings.decay_on
+    assert decay_on == ("weights" if scale else "standardised")

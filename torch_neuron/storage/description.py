@@ -80,6 +80,7 @@ class Table:
     held_out: Evaluation | None
     needs_float64: bool | None
     class_weight: str | dict[str, float] | None = None
+    scaled: bool = True  # whether a LIBSVM file's features were scaled
 
     def __post_init__(self) -> None:
         _check_target(self.target)

@@ -95,6 +95,7 @@ def _pack_table(model: TableModel) -> tuple[Table, Tensors]:
     table = Table(
         encoding=encoding,
         sparse=sparse,
+        scaled=model.encoding.scaled,
         target=model.target,
         missing=tuple(model.missing),
         training=model.training,
@@ -145,7 +146,7 @@ def _unpack_table(table: Table, neuron: Model, run: Run, tensors: Tensors) -> Ta
     dtype = layers[0].weight.dtype
     require(dtype in (torch.float32, torch.float64), f"no table's model is in {dtype}")
     inputs, outputs = layers[0].in_features, layers[-1].out_features
-    encoding: AnyEncoding = table.encoding or unpack_features(inputs, table.sparse, tensors)
+    encoding: AnyEncoding = table.encoding or unpack_features(inputs, table, tensors)
     require(len(encoding.scale) == inputs, "the columns do not match the weights")
     require(table.target.outputs == outputs, "the labels do not match the weights")
     if not table.target.labels:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from torch_neuron.neuron import Neuron
-from torch_neuron.storage.description import Form, Layer, RunFacts, require
+from torch_neuron.storage.description import Form, Layer, RunFacts, Table, require
 from torch_neuron.tables.encoding import IndexedEncoding
 from torch_neuron.tensors import Array
 from torch_neuron.training.run import Run, form_of
@@ -79,7 +79,7 @@ def pack_features(encoding: IndexedEncoding) -> Tensors:
     return {f"features.{name}": _tensor(getattr(encoding, name)) for name in FEATURES}
 
 
-def unpack_features(count: int, sparse: bool, tensors: Tensors) -> IndexedEncoding:
+def unpack_features(count: int, table: Table, tensors: Tensors) -> IndexedEncoding:
     indices, centre, scale = (
         take(tensors, f"features.{name}", (count,), dtype).numpy()
         for name, dtype in FEATURES.items()
@@ -89,7 +89,7 @@ def unpack_features(count: int, sparse: bool, tensors: Tensors) -> IndexedEncodi
     with np.errstate(all="ignore"):
         usable = (scale > 0) & np.isfinite(scale) & np.isfinite(centre / scale)
     require(bool(usable.all()), "a feature's centre or scale is impossible")
-    return IndexedEncoding(indices, centre, scale, sparse)
+    return IndexedEncoding(indices, centre, scale, table.sparse, table.scaled)
 
 
 def pack_run(run: Run) -> tuple[RunFacts, Tensors]:

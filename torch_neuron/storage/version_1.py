@@ -5,6 +5,7 @@ its description was JSON in the metadata, under `neuron`, `run` and `table`.
 """
 
 import json
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -12,7 +13,7 @@ from torch import Tensor
 
 from torch_neuron import layers, tie_band
 from torch_neuron.activations import ACTIVATIONS
-from torch_neuron.storage.description import Description, Layer, RunFacts, require, validated
+from torch_neuron.storage.description import Description, Layer, RunFacts, Table, require, validated
 from torch_neuron.storage.tensors import Tensors, take
 from torch_neuron.training.history import FEW_WEIGHTS
 
@@ -32,6 +33,8 @@ def migrate(metadata: dict[str, str], tensors: Tensors) -> tuple[Description, Te
     new = _layer_tensors(layer, tensors)
     if description.run is not None:
         new |= _run_tensors(description.run, tensors)
+    if description.table is not None:
+        description = replace(description, table=_with_scaled(description.table, tensors))
     return description, tensors | new
 
 
@@ -67,6 +70,18 @@ def _table(table: dict[str, Any]) -> dict[str, Any]:
         _check_fields(column, COLUMN, "a column")
     encoding = {name: table.get(name) for name in ("columns", "named", "marks")}
     return table | {"encoding": encoding, "sparse": False}
+
+
+def _with_scaled(table: Table, tensors: Tensors) -> Table:
+    """Version 1 did not record `--no-scale`, but that leaves every centre 0 and every scale 1."""
+    if table.encoding is None:
+        centre, scale = tensors.get("features.centre"), tensors.get("features.scale")
+        if centre is None or scale is None:
+            return table  # The file is damaged, which unpacking it will say.
+        return replace(table, scaled=bool((centre != 0).any() or (scale != 1).any()))
+    numbers = [column for column in table.encoding.columns if column.kind in ("number", "date")]
+    scaled = not numbers or any(column.centre != 0 or column.scale != 1 for column in numbers)
+    return replace(table, encoding=replace(table.encoding, scaled=scaled))
 
 
 def _check_fields(part: Any, names: str, what: str) -> None:

@@ -69,7 +69,7 @@ def _ended_as_meant(run: Run) -> bool:
 def _as_flags(model: Predictor, run: Run, suggestion: Suggestion) -> str:
     """What to type in order to follow a suggestion. It is empty if no flag does."""
     if suggestion == SCALE_INPUTS:
-        return "a new model with --scale" if _has_unscaled_numbers(model) else ""
+        return "" if model.encoding.scaled else "a new model with --scale"
     settings = suggestion.settings
     if settings and run.settings.optimizer != "sgd":
         # On its own, a flag such as --epochs would ask for SGD.
@@ -80,9 +80,3 @@ def _as_flags(model: Predictor, run: Run, suggestion: Suggestion) -> str:
 def _flag(name: str, value: Any) -> str:
     text = f"{value:.3g}" if isinstance(value, float) else str(value)
     return f"--{name.replace('_', '-')} {text}"
-
-
-def _has_unscaled_numbers(model: Predictor) -> bool:
-    encoding = model.encoding
-    has_numbers = any(column.kind in ("number", "date") for column in encoding.columns)
-    return has_numbers and not encoding.centre.any() and bool((encoding.scale == 1).all())

@@ -152,7 +152,8 @@ class Dataset:
         else:
             learned = tuple(self._learn_column(j, rows) for j in range(len(self.parsed)))
             marks = table.separator + (table.decimal or "") if table.separator else ""
-            encoding = Encoding(learned, table.named, marks)
+            has_numbers = any(column.kind in ("number", "date") for column in learned)
+            encoding = Encoding(learned, table.named, marks, scaled=self.scale or not has_numbers)
         if not encoding.names:
             left_out = [column for column in encoding.columns if column.kind == "left out"]
             reasons = [f"{column.name!r} is left out: {column.remark}" for column in left_out[:3]]

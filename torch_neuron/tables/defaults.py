@@ -3,7 +3,6 @@
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 
 from torch_neuron import checks
@@ -109,7 +108,7 @@ def _activation(rows: Encoded, name: str | None, rule: str | None) -> str:
 def _described(rows: Encoded, class_weight: Any) -> Rows:
     classifies = bool(rows.target.labels)
     weights = _weights(rows, class_weight)
-    return Rows(rows.inputs, rows.targets, weights, classifies, _is_scaled(rows))
+    return Rows(rows.inputs, rows.targets, weights, classifies, rows.encoding.scaled)
 
 
 def _weights(rows: Encoded, class_weight: Any) -> Array | None:
@@ -132,10 +131,3 @@ def _weights(rows: Encoded, class_weight: Any) -> Array | None:
         text_of = dict(zip(target.classes.tolist(), labels, strict=True))
         class_weight = {text_of.get(key, str(key)): value for key, value in class_weight.items()}
     return defaults.with_class_weights(class_weight, labels, rows.targets, weights)
-
-
-def _is_scaled(rows: Encoded) -> bool:
-    """Whether the encoding has scaled the table's numbers. Categories need no scaling."""
-    encoding = rows.encoding
-    has_numbers = any(column.kind in ("number", "date") for column in encoding.columns)
-    return not has_numbers or bool(np.any(encoding.scale != 1) or np.any(encoding.centre))

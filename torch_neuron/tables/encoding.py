@@ -27,6 +27,7 @@ class Encoding:
     columns: tuple[Column, ...]
     named: bool  # whether that file had a header
     marks: str  # its separator, then its decimal mark, as far as it showed them
+    scaled: bool = True  # False if --no-scale left some numbers or dates as they are
 
     @cached_property
     def names(self) -> list[str]:

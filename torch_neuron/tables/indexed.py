@@ -33,6 +33,7 @@ class IndexedEncoding:
     centre: Array
     scale: Array
     sparse: bool
+    scaled: bool  # False under --no-scale
     named = False
     marks = ""
 
@@ -42,7 +43,7 @@ class IndexedEncoding:
         indices = _used_indices(matrix)
         width = len(indices)
         sparse = is_sparse(width, matrix.nnz / matrix.shape[0])
-        unscaled = cls(indices, np.zeros(width), np.ones(width), sparse)
+        unscaled = cls(indices, np.zeros(width), np.ones(width), sparse, scaled=False)
         if not scaled or width == 0:
             return unscaled
         values = unscaled.inputs(matrix, None, np.float64)
@@ -53,7 +54,7 @@ class IndexedEncoding:
             centre, scale = values.mean(axis=0), values.std(axis=0)
             scale[np.ptp(values, axis=0) == 0] = 0  # or rounding would give a constant a spread
         scale[scale == 0] = 1
-        return cls(indices, centre, scale, sparse)
+        return cls(indices, centre, scale, sparse, scaled=True)
 
     @cached_property
     def names(self) -> list[str]:
@@ -65,7 +66,7 @@ class IndexedEncoding:
         remark = counted(len(self.indices), "feature")
         if self.sparse:
             remark += ", kept sparse"
-        if (self.scale != 1).any() or self.centre.any():
+        if self.scaled:
             remark += ", scaled"
         return Column("label", "target"), Column("features", "number", remark)
 
