@@ -7,33 +7,61 @@ import numpy as np
 from torch_neuron import Neuron, fit, plots, separability
 from torch_neuron.cli.lab import Lab, run
 
-INPUTS, ROWS = 10, [10, 14, 17, 20, 23, 26, 30, 40]
+INPUTS = 10
+ROWS = [10, 14, 17, 20, 23, 26, 30, 40]
 
 
 def cover(rows: int) -> float:
     """The share of labellings of points in general position that a plane through 0 separates."""
-    return sum(comb(rows - 1, k) for k in range(INPUTS)) / 2 ** (rows - 1)
+    separable = 2 * sum(comb(rows - 1, k) for k in range(INPUTS))
+    return separable / 2**rows
+
+
+def share_separable(x: np.ndarray, labels: np.ndarray) -> float:
+    """Each column of `labels` is one labelling of the rows of x."""
+    count = 0
+    for targets in labels.T:
+        if separability(x, targets, bias=False).separable:
+            count += 1
+    return count / labels.shape[1]
+
+
+def share_learned(lab: Lab, x: np.ndarray, labels: np.ndarray, epochs: int) -> float:
+    """Each output learns one labelling, so one single-layer perceptron tries them all."""
+    rows, labellings = labels.shape
+    zeros = np.zeros((labellings, INPUTS))
+    layer = Neuron.from_weights(zeros, activation="sign", device=lab.device)
+    fit(layer, x, labels, rule="margin", lr=1, epochs=epochs, **lab.settings(f"{rows}-rows"))
+
+    outputs = layer(x).numpy(force=True)
+    has_every_row_right = (outputs == labels).all(axis=0)
+    return has_every_row_right.mean()
 
 
 def main(lab: Lab, labellings: int, epochs: int) -> None:
     print(f"{labellings} random labellings of random points with {INPUTS} inputs and no bias.\n")
     print(f"{'rows':>5}{'Cover':>8}{'separable':>11}{'learned':>9}")
-    random, shares = np.random.default_rng(0), []
+    random = np.random.default_rng(0)
+    by_formula, separable, learned = [], [], []
     for rows in ROWS:
-        x, labels = random.normal(size=(rows, INPUTS)), random.choice([-1, 1], (rows, labellings))
-        separable = np.mean([separability(x, t, bias=False).separable is True for t in labels.T])
-        # Each output learns one labelling, so one single-layer perceptron tries them all.
-        layer = Neuron.from_weights(np.zeros((labellings, INPUTS)), None, "sign", device=lab.device)
-        fit(layer, x, labels, rule="margin", lr=1, epochs=epochs, **lab.settings(f"{rows}-rows"))
-        learned = (layer(x).numpy(force=True) == labels).all(0).mean()
-        print(f"{rows:>5}{cover(rows):>8.3f}{separable:>11.3f}{learned:>9.3f}")
-        shares.append((cover(rows), separable, learned))
+        x = random.normal(size=(rows, INPUTS))
+        labels = random.choice([-1, 1], size=(rows, labellings))
+        by_formula.append(cover(rows))
+        separable.append(share_separable(x, labels))
+        learned.append(share_learned(lab, x, labels, epochs))
+        print(f"{rows:>5}{by_formula[-1]:>8.3f}{separable[-1]:>11.3f}{learned[-1]:>9.3f}")
     print("\nHalf are separable at two rows a weight. Some of those need more epochs to learn.")
 
-    names = ["Cover's formula", "separable", f"learned in {epochs:,} epochs"]
-    curves = dict(zip(names, np.transpose(shares), strict=True))
-    labelled = {"xlabel": "rows for each weight", "ylabel": "share of labellings"}
-    ax = plots.error_curve(curves, x=np.divide(ROWS, INPUTS), ax=plots.canvas()[0], **labelled)
+    curves = {
+        "Cover's formula": by_formula,
+        "separable": separable,
+        f"learned in {epochs:,} epochs": learned,
+    }
+    rows_a_weight = [rows / INPUTS for rows in ROWS]
+    (ax,) = plots.canvas()
+    plots.error_curve(
+        curves, x=rows_a_weight, xlabel="rows for each weight", ylabel="share of labellings", ax=ax
+    )
     lab.save(ax, "capacity.png")
 
 

@@ -9,13 +9,16 @@ def main(lab: Lab) -> None:
     result = lecture(lab.device, lab.folder)
     print(result)
 
-    left, right = plots.canvas(2, size=(5.2, 4))
-    fast, slow = result
-    methods = {"by hand": deltas(fast.manual), "autograd": deltas(fast.autograd)}
-    plots.error_curve(methods, goal=GOAL, ylabel="δ", title="The two methods agree", ax=left)
-    momenta = {"momentum 0.9": deltas(fast.manual), "no momentum": deltas(slow.manual)}
+    fast = result.with_momentum
+    slow = result.without
+    left, right = plots.canvas(columns=2, size=(5.2, 4))
+
+    curves = {"by hand": deltas(fast.manual), "autograd": deltas(fast.autograd)}
+    plots.error_curve(curves, goal=GOAL, ylabel="δ", title="The two methods agree", ax=left)
+
+    curves = {"momentum 0.9": deltas(fast.manual), "no momentum": deltas(slow.manual)}
     title = f"{fast.manual.epochs} updates against {slow.manual.epochs}"
-    plots.error_curve(momenta, goal=GOAL, log=True, ylabel="δ", title=title, ax=right)
+    plots.error_curve(curves, goal=GOAL, log=True, ylabel="δ", title=title, ax=right)
     lab.save(left, "delta.png")
 
 

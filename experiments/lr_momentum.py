@@ -6,24 +6,43 @@ from torch_neuron import Neuron, plots, sweep
 from torch_neuron.classroom.lecture import GOAL, INPUTS, TARGETS, WEIGHTS
 from torch_neuron.cli.lab import Lab, run
 
-LRS, MOMENTA = [0.1, 0.2, 0.45, 1, 2, 5, 10], [0, 0.3, 0.5, 0.7, 0.8, 0.9, 0.95]
+LRS = [0.1, 0.2, 0.45, 1, 2, 5, 10]
+MOMENTA = [0, 0.3, 0.5, 0.7, 0.8, 0.9, 0.95]
 
 
 def main(lab: Lab) -> None:
     neuron = Neuron.from_weights(WEIGHTS, device=lab.device)
-    settings = {"goal": GOAL, "goal_on": "delta", "epochs": 10_000, **lab.settings("trials")}
-    trials = sweep(neuron, INPUTS, TARGETS, lr=LRS, momentum=MOMENTA, **settings).trials
-    updates = [trial["epochs"] if trial["stop"] == "converged" else np.nan for trial in trials]
-    grid = np.reshape(updates, (len(LRS), len(MOMENTA)))
+    result = sweep(
+        neuron,
+        INPUTS,
+        TARGETS,
+        lr=LRS,
+        momentum=MOMENTA,
+        goal=GOAL,
+        goal_on="delta",
+        epochs=10_000,
+        **lab.settings("trials"),
+    )
+
+    # The example has a single row, so an epoch is one update. NaN marks a missed goal.
+    updates = np.full((len(LRS), len(MOMENTA)), np.nan)
+    for trial in result.trials:
+        if trial["stop"] == "converged":
+            row = LRS.index(trial["lr"])
+            column = MOMENTA.index(trial["momentum"])
+            updates[row, column] = trial["epochs"]
 
     print(f"Updates until δ is under {GOAL}.\n")
-    print(f"{'lr':>5} | momentum\n{'':>5} |" + "".join(f"{m:>6}" for m in MOMENTA))
-    for lr, row in zip(LRS, grid, strict=True):
-        print(f"{lr:>5} |" + "".join(f"{count:>6g}" for count in row))
+    print(f"{'lr':>5} | momentum")
+    print(f"{'':>5} |" + "".join(f"{momentum:>6}" for momentum in MOMENTA))
+    for lr, counts in zip(LRS, updates, strict=True):
+        print(f"{lr:>5} |" + "".join(f"{count:>6g}" for count in counts))
 
     (ax,) = plots.canvas()
-    names = {"label": "updates to the goal", "missing": "goal not met"}
-    lab.save(plots.heat_map(LRS, MOMENTA, grid, log=True, ax=ax, **names), "map.png")
+    plots.heat_map(
+        LRS, MOMENTA, updates, label="updates to the goal", missing="goal not met", log=True, ax=ax
+    )
+    lab.save(ax, "map.png")
 
 
 if __name__ == "__main__":

@@ -3,27 +3,40 @@
 from torch_neuron import Neuron, fit, plots
 from torch_neuron.cli.lab import Lab, run
 
-INPUTS, TARGETS = [-1, 0, 1, 2, 3], [0.1, 0.25, 0.5, 0.75, 0.9]  # a sigmoid fits these exactly
-SETTINGS = {"lr": 1, "batch_size": None, "goal": 1e-5, "epochs": 1000}
+INPUTS = [-1, 0, 1, 2, 3]
+TARGETS = [0.1, 0.25, 0.5, 0.75, 0.9]  # A sigmoid can fit these exactly.
+MOMENTA = [0, 0.7, 0.9]
+GOAL = 1e-5
+
+
+def untrained_neuron(lab: Lab) -> Neuron:
+    return Neuron.from_weights([-1.5], bias=1.5, device=lab.device)
 
 
 def main(lab: Lab) -> None:
-    def start() -> Neuron:
-        return Neuron.from_weights([-1.5], 1.5, device=lab.device)
-
     print(f"{'momentum':>8}{'epochs':>8}{'w':>8}{'b':>8}")
     runs = {}
-    for momentum in (0, 0.7, 0.9):
-        neuron, name = start(), f"momentum {momentum}"
+    for momentum in MOMENTA:
+        name = f"momentum {momentum}"
+        neuron = untrained_neuron(lab)
         runs[name] = fit(
-            neuron, INPUTS, TARGETS, momentum=momentum, **SETTINGS, **lab.settings(name)
+            neuron,
+            INPUTS,
+            TARGETS,
+            lr=1,
+            momentum=momentum,
+            batch_size=None,  # Each update takes all the rows, so it follows the surface's slope.
+            goal=GOAL,
+            epochs=1000,
+            **lab.settings(name),
         )
-        w, b = neuron.weight.item(), neuron.bias.item()
+        w = neuron.weight.item()
+        b = neuron.bias.item()
         print(f"{momentum:>8}{runs[name].epochs:>8}{w:>8.3f}{b:>8.3f}")
 
-    left, right = plots.canvas(2, size=(5.6, 4.6))
-    plots.error_surface(start(), INPUTS, TARGETS, runs, ax=left)
-    plots.error_curve(runs, goal=SETTINGS["goal"], log=True, ax=right)
+    left, right = plots.canvas(columns=2, size=(5.6, 4.6))
+    plots.error_surface(untrained_neuron(lab), INPUTS, TARGETS, runs, ax=left)
+    plots.error_curve(runs, goal=GOAL, log=True, ax=right)
     lab.save(left, "surface.png")
 
 

@@ -15,7 +15,7 @@ BACKPROPAGATION = {"lr": 0.5, "goal": 0.1, "goal_on": "error"}
 
 
 def one_neuron(lab: Lab) -> None:
-    neuron = Neuron.from_weights([0, 0], 0, "step", device=lab.device)
+    neuron = Neuron.from_weights([0, 0], bias=0, activation="step", device=lab.device)
     cycle = fit(neuron, INPUTS, TARGETS, lr=1, shuffle=False, **lab.settings("one-neuron"))
     print(f"1. One neuron\n{cycle.verdict}")
     print("From there, each epoch goes round the same weights (w1, w2, b):")
@@ -26,13 +26,13 @@ def one_neuron(lab: Lab) -> None:
     print(f"\n2. The proof\n{found}")
 
     wider = [[x1, x2, x1 * x2] for x1, x2 in INPUTS]
-    neuron = Neuron.from_weights([0, 0, 0], 0, "step", device=lab.device)
+    neuron = Neuron.from_weights([0, 0, 0], bias=0, activation="step", device=lab.device)
     product = fit(neuron, wider, TARGETS, lr=1, shuffle=False, **lab.settings("product"))
     print(f"\n3. A third input, x1·x2\n{product.verdict}")
     print(f"  w = {neuron.weight[0].tolist()}, b = {neuron.bias.item():z}")
     print(f"  outputs {neuron(wider).flatten().tolist()}")
 
-    left, right = plots.canvas(2, size=(5.6, 4))
+    left, right = plots.canvas(columns=2, size=(5.6, 4))
     plots.proof(found, INPUTS, ax=left)
     plots.error_curve({"x1 and x2": cycle, "with x1·x2": product}, "mistakes", ax=right)
     lab.save(left, "one-neuron.png")
