@@ -57,7 +57,7 @@ main()
     assert output_of(code).endswith("[]")
 
 
-def test_the_demo_runs_from_the_wheel_alone(tmp_path):
+def test_the_demo_and_the_examples_need_only_the_wheel(tmp_path):
     assert (
         python("-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=ROOT).returncode == 0
     )
@@ -69,3 +69,11 @@ def test_the_demo_runs_from_the_wheel_alone(tmp_path):
     )
     assert done.returncode == 0 and "2.005058" in done.stdout
     assert list(tmp_path.glob("runs/**/events.*"))
+
+    python(
+        "-m", "torch_neuron", "examples", cwd=tmp_path, env={"PYTHONPATH": str(tmp_path / "site")}
+    )
+    for name in ("homework.toml", "tour.ipynb", "sheets/variant-01.csv"):
+        assert (tmp_path / "examples" / name).read_bytes() == (
+            ROOT / "examples" / name
+        ).read_bytes()

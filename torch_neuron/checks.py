@@ -7,6 +7,23 @@ from numbers import Integral, Real
 
 MOST_WEIGHTS = 100_000_000  # In a network, or in a model that is made to fit some data.
 
+# Textbooks' words for ours, to which no spelling check would lead.
+OTHER_WORDS = {
+    "lr": ("learning_rate", "rate", "eta", "alpha"),
+    "steps": ("iterations",),
+    "epochs": ("iterations", "max_iter"),
+    "inputs": ("x",),
+    "targets": ("outputs", "labels", "t", "y"),
+    "weights": ("w",),
+    "bias": ("b",),
+    "threshold": ("theta",),
+    "identity": ("linear", "purelin"),
+    "sigmoid": ("logistic", "logsig"),
+    "step": ("threshold", "heaviside", "binary", "hardlim"),
+    "sign": ("bipolar", "hardlims"),
+    "adaline": ("lms", "widrow-hoff"),
+}
+
 
 def counted(count: int, noun: str) -> str:
     """A count with its noun, as in "1 row" or "2,000 rows"."""
@@ -17,7 +34,10 @@ def counted(count: int, noun: str) -> str:
 def suggestion(word: object, valid: Iterable[str]) -> str:
     """The end of a message about an unknown `word`: the nearest valid one, or else all of them."""
     valid = list(valid)
-    near = get_close_matches(str(word).lower(), valid, n=1)
+    typed = str(word).lower()
+    without_number = typed.rstrip("0123456789")
+    meant = [ours for ours in OTHER_WORDS if ours in valid and without_number in OTHER_WORDS[ours]]
+    near = meant or get_close_matches(typed, valid, n=1)
     return f"did you mean {near[0]!r}?" if near else f"choose from {', '.join(valid)}"
 
 

@@ -213,3 +213,42 @@ def test_two_files_of_one_name_each_say_which_they_are(tmp_path):
     grades = mark(ROOT / "examples/lecture.toml", tmp_path).grades
     assert ["s1.csv" in grades[0].note, "s1.txt" in grades[1].note] == [True, True]
     assert "several" not in grades[2].note
+
+
+def test_sheets_are_paired_with_students_however_a_download_names_them(tmp_path):
+    names = ["Ann", "Ann Lee", "Lee Ann", "Ann Leeson", "Björn Öst", "Zoë Ek", "Bo Li", "Cy Wu"]
+    exercises(EXAMPLES / "homework.toml", out=tmp_path / "set", students=names, format="text")
+    files = {
+        "Ann": "ann (1).csv",
+        "Ann-Lee": "Ann Lee_17_assignsubmission_file_/answers.csv",
+        "Lee-Ann": "lee ann homework.csv",
+        "Ann-Leeson": "Leeson, Ann.csv",
+        "Björn-Öst": "Bjo\u0308rn O\u0308st hw.csv",
+        "Zoë-Ek": "ekzoe_31_9_answers.csv",
+        "Bo-Li": "1234/bo_li.csv",
+        "Cy-Wu": "homework.csv",
+    }
+    for variant, name in files.items():
+        (tmp_path / "sheets" / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(tmp_path / f"set/keys/{variant}.csv", tmp_path / "sheets" / name)
+    grades = {grade.variant: grade for grade in mark(tmp_path / "set", tmp_path / "sheets").grades}
+    assert [grades[variant].score for variant in files] == [1] * 7 + [0]
+    assert grades["Ann-Lee"].student == "Ann Lee_17_assignsubmission_file_"
+    assert grades["Cy-Wu"].note.endswith("It may be homework, which needs renaming.")
+
+
+def test_a_second_sheet_for_a_variant_is_pointed_out(week, tmp_path):
+    hand_in(week, "variant-01", tmp_path)
+    hand_in(week, "variant-01", tmp_path, "variant-01 (1)")
+    assert "More than one sheet was handed in for 1 variant." in str(mark(week, tmp_path))
+
+
+def test_feedback_counts_only_the_values_that_were_asked_for(tmp_path):
+    (tmp_path / "a.csv").write_text("step,x1,net,output,delta,dw1\n1,1,0.3,0.574,0.104,0.147\n")
+    (grade,) = mark(EXAMPLES / "homework.toml", tmp_path).grades
+    assert grade.feedback.splitlines()[-4:] == [
+        "Step 1 lacks w1, w2.",
+        "Steps 2 to 3 lack net, output, delta, w1, w2.",
+        "",
+        "1 slip, and no answer for 12 of the 15 values asked for. Score: 2 of 15 (13%).",
+    ]

@@ -320,7 +320,21 @@ def test_the_command_draws(cli, tmp_path):
         ("weights = [0.4, -0.1]", "", "'weights' is missing"),
         ("targets = [1]", "", "needs targets"),
         ('"sigmoid"', '"sigmod"', "did you mean 'sigmoid'?"),
-        ('"sigmoid"', "sigmoid", "not valid TOML"),
+        ('"sigmoid"', "sigmoid", "'activation = sigmoid'. Put a word in quotes"),
+        ('"sigmoid"', '"linear"', "did you mean 'identity'?"),
+        ("lr =", "iterations = 3\nlr =", "did you mean 'steps'?"),
+        ("weights =", "w1 =", "did you mean 'weights'?"),
+        ("lr =", "lr:", "Put = between"),
+        ("lr =", "learning rate =", "A key is one word"),
+        ("0.45", ".45", "a digit on each side"),
+        ("0.45", "9/20", "fraction as a decimal"),
+        ("0.45", "0,45", "decimals with a point"),
+        ("[0.4, -0.1]", "(0.4, -0.1)", "in square brackets"),
+        ("[0.4, -0.1]", "0.4, -0.1", "in square brackets"),
+        ("[0.4, -0.1]", "[0.4 -0.1]", "a comma between"),
+        ("[[1, 1]]", "[[1, 1]", "never closed"),
+        ("lr =", "learn_bias = False\nlr =", "in lower case"),
+        ("lr =", "lr = 1\nlr =", "given twice"),
         ("0.45", '"0.45"', "lr must be a finite number"),
         ("lr =", "bias = true\nlr =", "bias is its starting value"),
         ("lr =", "[training]\nlr =", "'training' is a table"),
@@ -381,3 +395,15 @@ def test_momentum_on_the_previous_dw_alone_would_stop_at_318():
         net, previous = net + 2 * (0.45 * delta + 0.9 * previous), 0.45 * delta
         iteration += 1
     assert (iteration, lecture().total) == (318, 16)
+
+
+def test_a_word_processors_quotes_are_read(tmp_path):
+    text = (EXAMPLES / "lecture.toml").read_text().replace('"sigmoid"', "“tanh”")
+    (tmp_path / "p.toml").write_text(text, encoding="utf-8")
+    output = explain(**read_problem(tmp_path / "p.toml"), first=1).steps[0].output
+    assert output == pytest.approx([0.291312612])
+
+
+def test_choosing_columns_asks_for_a_table(cli):
+    command = "explain", EXAMPLES / "homework.toml", "--columns", "y,w1", "--places", 3
+    assert "step  output     w1\n   1   0.574  0.447\n" in cli(*command).out

@@ -3,6 +3,8 @@
 import tomllib
 
 import openpyxl
+import pandas
+import polars
 import pytest
 
 from tests.classroom.students import save
@@ -91,3 +93,11 @@ def test_a_document_or_a_photograph_is_refused_by_its_kind(tmp_path, ending):
     (tmp_path / f"a{ending}").write_bytes(b"\xff\x00")
     with pytest.raises(ValueError, match=f"a {ending} file cannot be read; save the table as CSV"):
         check(**read_problem(ROOT / "examples/lecture.toml"), answers=tmp_path / f"a{ending}")
+
+
+@pytest.mark.parametrize("library", [pandas, polars], ids=["pandas", "polars"])
+def test_a_data_frame_is_marked_like_its_file(library):
+    slides = ROOT / "examples/lecture-slides.csv"
+    arguments = read_problem(ROOT / "examples/lecture.toml")
+    found = check(**arguments, answers=library.read_csv(slides))
+    assert found == check(**arguments, answers=slides)

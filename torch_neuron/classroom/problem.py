@@ -12,6 +12,7 @@ from torch import nn
 from torch_neuron import checks
 from torch_neuron.checks import counted
 from torch_neuron.classroom.exercise import Exercise
+from torch_neuron.classroom.toml_errors import advice
 from torch_neuron.network import Model, neurons_of
 from torch_neuron.neuron import Neuron
 from torch_neuron.settings import NAMES
@@ -23,12 +24,7 @@ ASKED = ("places", "steps", "columns", "names")
 KEYS = ("inputs", "targets", *LAYER, "layers", *NAMES, "sample_weight", *ASKED)
 LARGEST_FILE = 10_000_000  # In bytes.
 MINUS = str.maketrans("−–", "--")
-# Textbooks' words, which no spelling check would lead to ours.
-MEANT = {
-    **dict.fromkeys(("learning_rate", "rate", "eta", "alpha"), "lr"),
-    **dict.fromkeys(("outputs", "labels", "t", "y"), "targets"),
-    **{"x": "inputs", "w": "weights", "b": "bias", "theta": "threshold", "iterations": "epochs"},
-}
+STRAIGHT_QUOTES = str.maketrans("“”„‘’", '"""\'\'')  # A word processor curls them.
 
 
 def plain_text(text: str) -> str:
@@ -55,19 +51,28 @@ def _read(path: str | PathLike[str]) -> tuple[dict[str, Any], Exercise]:
         raise ValueError(f"{path} is too large for a problem file: {LARGEST_FILE:,} bytes at most")
     try:
         text = plain_text(path.read_text("utf-8-sig"))
-        arguments = arguments_of(tomllib.loads(text))
+        arguments = arguments_of(_keys_in(text))
         return arguments, Exercise(**arguments)
     except UnicodeDecodeError:
         raise ValueError(f"{path} is not UTF-8 text; save it as plain text in UTF-8") from None
     except RecursionError:
         raise ValueError(f"{path} has too many brackets inside each other") from None
     except tomllib.TOMLDecodeError as error:
-        raise ValueError(
-            f"{path} is not valid TOML: {error}\n"
-            'Write lines such as lr = 0.5, activation = "step" and inputs = [[0, 1], [1, 0]].'
-        ) from None
+        if path.suffix in (".csv", ".tsv"):
+            raise ValueError(
+                f"{path} is a table, but a problem file (.toml) belongs here"
+            ) from None
+        raise ValueError(f"{path} is not valid TOML: {error}\n{advice(error, text)}") from None
     except (ValueError, OverflowError) as error:
         raise ValueError(f"{path}: {error}") from None
+
+
+def _keys_in(text: str) -> dict[str, Any]:
+    """The keys of a TOML text. Curled quotes inside a string, as in "f’", stay as they are."""
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError:
+        return tomllib.loads(text.translate(STRAIGHT_QUOTES))
 
 
 def arguments_of(values: dict[str, Any]) -> dict[str, Any]:
@@ -103,8 +108,7 @@ def arguments_of(values: dict[str, Any]) -> dict[str, Any]:
 def _check_keys(values: dict[str, Any], valid: tuple[str, ...]) -> None:
     for key in values:
         if key not in valid:
-            hint = checks.suggestion(MEANT.get(key.lower(), key), valid)
-            raise ValueError(f"unknown key {key!r}; {hint}")
+            raise ValueError(f"unknown key {key!r}; {checks.suggestion(key, valid)}")
 
 
 def _check_none_misplaced(values: dict[str, Any]) -> None:

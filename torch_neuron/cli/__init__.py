@@ -3,12 +3,14 @@
 import atexit
 import gc
 import sys
+from collections.abc import Callable
 from typing import Annotated, Any, NoReturn
 
 import typer
 
 from torch_neuron import __version__
-from torch_neuron.cli import course, demo, explain, separable, sweep, tables
+from torch_neuron.cli import course, demo, examples, explain, separable, sweep, tables
+from torch_neuron.cli.help import Command
 from torch_neuron.cli.output import tell, use_utf8
 
 # Typer raises this for a mistyped command or flag. Before 0.27.2 it has no public name.
@@ -39,17 +41,22 @@ def _own_flags(
     """Declare the flags that stand before any command."""
 
 
-app.command()(demo.demo)
-app.command()(tables.train)
-app.command()(tables.evaluate)
-app.command()(tables.predict)
-app.command()(sweep.sweep)
-app.command()(tables.export)
-app.command()(explain.explain)
-app.command()(explain.check)
-app.command()(course.exercises)
-app.command()(course.mark)
-app.command()(separable.separable)
+COMMANDS: list[Callable[..., None]] = [
+    demo.demo,
+    examples.examples,
+    explain.explain,
+    explain.check,
+    course.exercises,
+    course.mark,
+    separable.separable,
+    tables.train,
+    tables.evaluate,
+    tables.predict,
+    tables.export,
+    sweep.sweep,
+]
+for command in COMMANDS:
+    app.command(cls=Command)(command)
 
 
 def main() -> None:
@@ -64,7 +71,9 @@ def main() -> None:
     try:
         status = app(arguments, prog_name="torch-neuron", standalone_mode=False)
     except UsageError as error:
-        _refuse(error.format_message())
+        cause = error.format_message().replace("Value error, ", "")
+        typed = error.ctx.command_path if error.ctx else "torch-neuron"
+        _refuse(f"{cause} (see {typed} --help)")
     except OSError as error:
         _refuse(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     except (ValueError, ArithmeticError) as error:  # DivergenceError is an ArithmeticError

@@ -35,6 +35,8 @@ def exercises(
     from torch_neuron.classroom.problem import read_problem
     from torch_neuron.classroom.setting.exercises import exercises
 
+    if count is None and students is None:
+        raise ValueError("give --count N, or --students FILE with a name on each line")
     names = None
     if students is not None:
         try:
@@ -45,6 +47,8 @@ def exercises(
     written = exercises(problem, count, out, seed=seed, students=names, format=format.value)
     steps = read_problem(written[0])["steps"]
     print(f"Wrote {counted(len(written), 'variant')} of {counted(steps, 'step')} to {out}.")
+    if names:  # A class list's line of headings would show here.
+        print(f"The first is named {written[0].stem}, and the last {written[-1].stem}.")
     print(f"Hand out {out / 'students'}, and keep {out / 'keys'} to yourself.")
 
 

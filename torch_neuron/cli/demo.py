@@ -12,7 +12,9 @@ def demo(
     log_dir: Annotated[
         Path, typer.Option(metavar="DIR", help="Where to log for TensorBoard.")
     ] = Path("runs"),
-    device: Annotated[str, typer.Option(help="cpu, cuda or mps.")] = "cpu",
+    device: Annotated[
+        str, typer.Option("--device", metavar="DEVICE", help="cpu, cuda or mps.")
+    ] = "cpu",
 ) -> None:
     """Train the lecture's neuron by hand and by autograd."""
     from torch_neuron.classroom.lecture import lecture

@@ -22,7 +22,9 @@ class Format(StrEnum):
 
 def explain(
     problem: ProblemFile,
-    format: Annotated[Format, typer.Option(case_sensitive=False)] = Format.text,
+    format: Annotated[
+        Format, typer.Option(case_sensitive=False, help="To save it, add > FILE.")
+    ] = Format.text,
     fragment: Annotated[
         bool, typer.Option("--fragment", help="LaTeX or Markdown to include in your own document.")
     ] = False,
@@ -35,9 +37,7 @@ def explain(
     table: Annotated[bool, typer.Option("--table", help="One row a step, no working.")] = False,
     columns: Annotated[
         str | None,
-        typer.Option(
-            metavar="A,B,...", help="Those of the table or CSV, as in output,error,weights."
-        ),
+        typer.Option(metavar="A,B,...", help="Show a table of these, as in output,error,weights."),
     ] = None,
     chain_rule: Annotated[
         bool, typer.Option("--chain-rule", help="Show the chain rule's factors.")
@@ -76,6 +76,7 @@ def explain(
     arguments = read_problem(problem)
     typed = {"places": places, "columns": columns}
     arguments |= {name: value for name, value in typed.items() if value is not None}
+    table = table or (columns is not None and format is not Format.csv)
     solution = explain(
         **arguments, decimals=decimals, table=table, chain_rule=chain_rule, first=first, last=last
     )

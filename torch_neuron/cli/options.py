@@ -4,7 +4,7 @@ import functools
 import inspect
 from collections.abc import Callable, Collection
 from inspect import Parameter
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import typer
 
@@ -28,6 +28,13 @@ def _flag(kind: Any, text: str, value: str | None = None, names: str | None = No
 
 def _choice(name: str, text: str) -> Any:
     return _flag(str, text, "|".join(CHOICES[name]))
+
+
+def _list_under(title: str, flags: Flags) -> None:
+    """Have `--help` list the flags under this title."""
+    for flag in flags.values():
+        _, typer_option = get_args(flag)
+        typer_option.rich_help_panel = title
 
 
 READING: Flags = {
@@ -90,6 +97,10 @@ SETTINGS: Flags = {
     "patience": _flag(int, "Stop after so many epochs with no gain on --validation.", "N"),
 }
 TRAINING = COLUMNS | WEIGHTS | READING | NEURON | SETTINGS
+_list_under("How the file is read", READING)
+_list_under("How the columns are used", COLUMNS | WEIGHTS)
+_list_under("The model", NEURON)
+_list_under("How it is trained", SETTINGS)
 
 
 def _batch_size(text: str) -> int | None:

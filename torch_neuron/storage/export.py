@@ -32,7 +32,7 @@ def export_onnx(
         kind = type(model).__name__
         raise ValueError(f"export_onnx takes a Neuron, a Network or a TableModel, not {kind}")
     if find_spec("onnx") is None:
-        raise ValueError('ONNX export needs the onnx package: run pip install ".[onnx]" in a clone')
+        raise ValueError("ONNX export needs the onnx package: run pip install onnx")
     from torch_neuron.storage.forward import add_bare_model, add_table_model
     from torch_neuron.storage.graph import Graph
 

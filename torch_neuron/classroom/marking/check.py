@@ -35,7 +35,7 @@ def check(
     sample_weight: Any = None,
     **settings: Any,
 ) -> Marks:
-    """Mark `answers`: a CSV file or a workbook, or a list with a dict for each step.
+    """Mark `answers`: a CSV file, a workbook, a data frame, or a list with a dict for each step.
 
     A value is right if it follows from the student's own earlier values, rounded or cut off at
     the digits written. `places` is the rounding that the exercise asked for, `steps` and `columns`

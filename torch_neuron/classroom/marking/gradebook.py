@@ -19,13 +19,14 @@ FEEDBACK_START, SUMMARY_START = "Feedback for ", "Summary of "
 class Grade:
     """One row of a gradebook."""
 
-    student: str  # The stem of the sheet's file.
+    student: str  # The stem of the sheet's file, or the name of its own folder.
     file: Path | None  # None if no sheet was handed in.
     variant: str = ""
     marks: Marks | None = None  # None if there is no sheet, or it could not be marked.
     reason: str = ""  # Why there are no marks.
     fits: str = ""  # Another variant that the sheet fits better.
-    is_one_of_several: bool = False  # Another file has the same stem.
+    is_one_of_several: bool = False  # The student has another file too.
+    possible_sheets: tuple[str, ...] = ()  # If there is no sheet: unnamed files that fit.
 
     @property
     def score(self) -> float | None:
@@ -38,15 +39,14 @@ class Grade:
     def note(self) -> str:
         notes = [self.reason]
         if self.marks is not None:
-            notes = (
-                [*self.marks.notes]
-                if self.marks.correct
-                else [self.marks.summary, *self.marks.notes]
-            )
+            verdict = "" if self.marks.correct else self.marks.verdict
+            notes = [verdict, *self.marks.notes]
         if self.fits:
             notes.append(f"The work fits {self.fits} better.")
+        if self.possible_sheets:
+            notes.append(f"It may be {' or '.join(self.possible_sheets)}, which needs renaming.")
         if self.is_one_of_several and self.file is not None:
-            notes.append(f"This row is for {self.file.name}, one of several files of that name.")
+            notes.append(f"This row is for {self.file.name}, one of the student's several files.")
         return " ".join(notes).strip()
 
     @property
@@ -58,7 +58,9 @@ class Grade:
         if self.fits:
             lines += [printable(f"Please check that you worked {self.variant}."), ""]
         score = f"Score: {self.marks.earned:,} of {self.marks.asked:,} ({self.marks.score:.0%})."
-        return "\n".join([*lines, str(self.marks), "", score, ""])
+        if self.marks.details:
+            lines += [*self.marks.details, ""]
+        return "\n".join([*lines, f"{self.marks.verdict} {score}", ""])
 
 
 @dataclass(frozen=True, repr=False)
@@ -102,15 +104,16 @@ class Gradebook:
             "that could not be marked": len(self.grades) - len(marked) - absent,
         }
         listing = ", ".join(f"{count:,} {words}" for words, count in counts.items() if count)
-        lines = [
-            f"{SUMMARY_START}{counted(len(self.grades) - absent, 'sheet')}: {listing or 'none'}."
-        ]
+        sheets = counted(len(self.grades) - absent, "sheet")
+        lines = [f"{SUMMARY_START}{sheets}: {listing or 'none'}."]
         if absent:
             lines.append(f"No sheet was handed in for {counted(absent, 'variant')}.")
+        rows = Counter(grade.variant for grade in self.grades if grade.variant)
+        if repeated := sum(count > 1 for count in rows.values()):
+            lines.append(f"More than one sheet was handed in for {counted(repeated, 'variant')}.")
         if misfits := sum(bool(grade.fits) for grade in self.grades):
-            lines.append(
-                f"Another variant fits better for {counted(misfits, 'sheet')}; see the notes."
-            )
+            sheets = counted(misfits, "sheet")
+            lines.append(f"Another variant fits better for {sheets}; see the notes.")
         if marked:
             mean = sum(marks.score for marks in marked) / len(marked)
             lines.append(f"The mean score of the marked sheets is {mean:.0%}.")

@@ -17,7 +17,10 @@ from torch_neuron.storage import atomic
 
 FEEDBACK = atomic.Kind.starting_with("feedback", f"{FEEDBACK_START}|{SUMMARY_START}".encode())
 SUMMARY_FILE = "summary.txt"
-LITTER = re.compile(r"\..*|~\$.*|thumbs\.db|desktop\.ini|__macosx", re.IGNORECASE | re.DOTALL)
+LITTER = re.compile(
+    r"\..*|~\$.*|thumbs\.db|desktop\.ini|__macosx|.*\.toml", re.IGNORECASE | re.DOTALL
+)
+NO_SHEET = "No sheet was handed in."
 NO_VARIANT = "Could not be marked: no variant has its name; rename the file."
 
 
@@ -27,7 +30,7 @@ def mark(
     *,
     feedback: str | PathLike[str] | None = None,
 ) -> Gradebook:
-    """Mark every file in the folder `sheets`, and return the gradebook.
+    """Mark every file in the folder `sheets` or in its students' folders, and return the gradebook.
 
     `problem` is a problem file, the arguments that `read_problem` returns, or a folder that
     `exercises` wrote. Then each sheet is marked against the variant that it is named after. With
@@ -36,39 +39,60 @@ def mark(
     variants = None
     if not isinstance(problem, Mapping) and Path(problem).is_dir():
         variants = Variants(Path(problem))
-    files = _sheets_in(Path(sheets), problem, feedback)
+    _check_folders(Path(sheets), feedback)
+    handed_in = _sheets_in(Path(sheets), [problem, feedback])
+    if not handed_in and variants is None:
+        raise ValueError(f"{sheets} holds no sheets")
+
     if variants is None:
         marker = Marker(exercise_from(problem))
-        grades = [_marked(Grade(file.stem, file), marker)[0] for file in files]
+        grades = [_marked(grade, marker)[0] for grade in handed_in]
     else:
-        grades = [_marked_by_variant(file, variants) for file in files]
-        absent = variants.markers.keys() - {grade.variant for grade in grades}
-        reason = "No sheet was handed in."
-        grades += [Grade(name, None, name, reason=reason) for name in absent]
-    stems = Counter(file.stem.casefold() for file in files)
-    grades = [replace(g, is_one_of_several=stems[g.student.casefold()] > 1) for g in grades]
+        grades = [_marked_by_variant(grade, variants) for grade in handed_in]
+        grades += _absent(variants, grades)
     grades.sort(key=lambda grade: (grade.student.casefold(), grade.student))
     gradebook = Gradebook(grades)
     if feedback is not None:
-        _write_feedback(gradebook, Path(feedback), files)
+        _write_feedback(gradebook, Path(feedback))
     return gradebook
 
 
-def _sheets_in(folder: Path, problem: Any, feedback: Any) -> list[Path]:
-    if not folder.is_dir():
-        raise ValueError(f"there is no folder {folder}; `check` marks a single sheet")
-    if feedback is not None and Path(feedback).resolve() == folder.resolve():
-        raise ValueError(f"{folder} holds the sheets; name another folder for the feedback")
-    if feedback is not None and Path(feedback).exists() and not Path(feedback).is_dir():
+def _check_folders(sheets: Path, feedback: str | PathLike[str] | None) -> None:
+    if sheets.is_file():
+        remedy = "unpack it first" if sheets.suffix == ".zip" else "`check` marks a single sheet"
+        raise ValueError(f"{sheets} is a file, and not a folder of sheets; {remedy}")
+    if feedback is not None and Path(feedback).resolve() == sheets.resolve():
+        raise ValueError(f"{sheets} holds the sheets; name another folder for the feedback")
+    if feedback is not None and Path(feedback).is_file():
         raise ValueError(f"{feedback} is a file; name a folder for the feedback")
-    others = [
-        Path(path).resolve() for path in (problem, feedback) if isinstance(path, str | PathLike)
-    ]
-    files = [path for path in sorted(folder.iterdir()) if not LITTER.fullmatch(path.name)]
-    files = [path for path in files if path.suffix != ".toml" and path.resolve() not in others]
-    if not files and (isinstance(problem, Mapping) or not Path(problem).is_dir()):
-        raise ValueError(f"{folder} holds no sheets")
-    return files
+
+
+def _sheets_in(folder: Path, not_sheets: list[Any]) -> list[Grade]:
+    """A row with no marks yet for each sheet. Moodle puts each student's into a folder."""
+    left_out = [Path(path).resolve() for path in not_sheets if isinstance(path, str | PathLike)]
+
+    def entries(parent: Path) -> list[Path]:
+        paths = [path for path in sorted(parent.iterdir()) if not LITTER.fullmatch(path.name)]
+        return [path for path in paths if path.resolve() not in left_out]
+
+    grades = []
+    for path in entries(folder):
+        if path.is_dir():
+            grades += [Grade(path.name, file) for file in entries(path) or [path]]
+        else:
+            grades.append(Grade(path.stem, path))
+    files = Counter(grade.student.casefold() for grade in grades)
+    return [replace(g, is_one_of_several=files[g.student.casefold()] > 1) for g in grades]
+
+
+def _absent(variants: Variants, grades: list[Grade]) -> list[Grade]:
+    """A row for each variant that no sheet is named after."""
+    unnamed = [grade for grade in grades if not grade.variant]
+    rows = []
+    for name in variants.markers.keys() - {grade.variant for grade in grades}:
+        fitting = tuple(grade.student for grade in unnamed if grade.fits == name)
+        rows.append(Grade(name, None, name, reason=NO_SHEET, possible_sheets=fitting))
+    return rows
 
 
 def _marked(grade: Grade, marker: Marker) -> tuple[Grade, Reading | None]:
@@ -76,7 +100,7 @@ def _marked(grade: Grade, marker: Marker) -> tuple[Grade, Reading | None]:
     assert file is not None
     try:
         if not file.is_file():
-            raise ValueError("it is not a file; put each sheet straight into the folder")
+            raise ValueError("it is not a file, and no sheet lies straight in the student's folder")
         reading = marker.read(file)
         return replace(grade, marks=marker.marks_of(reading)), reading
     except Exception as error:  # Whatever one sheet holds, the others must still be marked.
@@ -85,24 +109,28 @@ def _marked(grade: Grade, marker: Marker) -> tuple[Grade, Reading | None]:
         return replace(grade, reason=f"Could not be marked: {cause}."), None
 
 
-def _marked_by_variant(file: Path, variants: Variants) -> Grade:
-    name = variants.name_for(file.stem)
+def _marked_by_variant(unmarked: Grade, variants: Variants) -> Grade:
+    file = unmarked.file
+    assert file is not None
+    name = variants.name_for(unmarked.student) or variants.name_for(file.stem)
     # A sheet with no variant is still read, under any, so that its own can be suggested.
     marker = variants.markers[name or next(iter(variants.markers))]
-    grade, reading = _marked(Grade(file.stem, file, name or ""), marker)
+    grade, reading = _marked(replace(unmarked, variant=name or ""), marker)
     if name is None:
-        grade = Grade(file.stem, file, reason=NO_VARIANT)
+        grade = replace(unmarked, reason=NO_VARIANT)
     if reading is None or (name is not None and not reading.slips):
         return grade
     return replace(grade, fits=variants.better_fit(file, reading, name))
 
 
-def _write_feedback(gradebook: Gradebook, folder: Path, sheets: list[Path]) -> None:
+def _write_feedback(gradebook: Gradebook, folder: Path) -> None:
     """Write every text, or if one would replace a file that is not feedback, none."""
     texts = {SUMMARY_FILE: f"{gradebook}\n"}
     taken = {SUMMARY_FILE}
     for grade in gradebook.grades:
-        stem = grade.file.name if grade.file and grade.is_one_of_several else grade.student
+        stem = grade.student
+        if grade.file and grade.is_one_of_several:
+            stem += grade.file.suffix
         name, copy = f"{stem[:60]}.txt", 1
         while name.casefold() in taken:
             copy += 1
@@ -110,6 +138,7 @@ def _write_feedback(gradebook: Gradebook, folder: Path, sheets: list[Path]) -> N
         taken.add(name.casefold())
         texts[name] = grade.feedback
     folder.mkdir(parents=True, exist_ok=True)
+    sheets = [grade.file for grade in gradebook.grades if grade.file is not None]
     for name in texts:
         atomic.check_destination(folder / name, FEEDBACK, sheets)
     for name, text in texts.items():

@@ -9,7 +9,7 @@ from torch_neuron.checks import counted
 from torch_neuron.classroom.digits import show
 from torch_neuron.tables.text import printable
 
-MOST_LISTED = 8  # Of the steps with missing work.
+MOST_LISTED = 8  # Of the sentences on missing work.
 
 
 @dataclass(frozen=True)
@@ -50,19 +50,38 @@ class Marks:
         return [list(same) for _, same in groups]
 
     @property
-    def summary(self) -> str:
-        sentences = []
-        if self.mistakes:
-            count, cells = len(self.slips), f"{len(self.mistakes):,} of {self.checked:,} values"
-            sentences.append(f"{count:,} slip{'s' if count > 1 else ''}, in {cells}.")
+    def verdict(self) -> str:
+        """The slips and the gaps in brief. It counts only asked values, as the score does."""
         if not self.has_work:
-            sentences.append("No work is shown: the sheet has only what the problem gives.")
-        elif not self.mistakes:
-            sentences.append(f"No slips: all {counted(self.checked, 'value')} follow.")
-        if self.missing and self.has_work:
-            count = sum(map(len, self.missing.values()))
-            sentences.append(f"{count:,} of the {self.asked:,} values asked for are missing.")
-        return " ".join(sentences)
+            return "No work is shown: the sheet has only what the problem gives."
+        slips = counted(len(self.slips), "slip") if self.mistakes else "No slips"
+        if not self.missing:
+            return f"{slips}."
+        gaps = sum(map(len, self.missing.values()))
+        return (
+            f"{slips}, and no answer for {gaps:,} of the {counted(self.asked, 'value')} asked for."
+        )
+
+    @property
+    def summary(self) -> str:
+        """The verdict, with the number of values that were checked if nothing is missing."""
+        if self.missing or not self.has_work:
+            return self.verdict
+        values = counted(self.checked, "value")
+        if self.mistakes:
+            return f"{counted(len(self.slips), 'slip')}, in {len(self.mistakes):,} of {values}."
+        return f"No slips: all {values} follow." if self.checked > 1 else self.verdict
+
+    @property
+    def details(self) -> list[str]:
+        """A sentence for each slip, for each gap, and for each note."""
+        lines = []
+        for same in self.slips:
+            cells = " and ".join(mistake.where for mistake in same)
+            lines.append(f"Step {same[0].step}, {cells}: {_wording(same[0])}")
+        if self.has_work:
+            lines += _gaps(self.missing)[:MOST_LISTED]
+        return [printable(line) for line in [*lines, *self.notes]]
 
     def to_dict(self) -> dict[str, Any]:
         """The marks as plain JSON values."""
@@ -77,13 +96,22 @@ class Marks:
         return facts | {"mistakes": mistakes, "missing": missing, "notes": self.notes}
 
     def __repr__(self) -> str:
-        lines = []
-        for same in self.slips:
-            cells = " and ".join(mistake.where for mistake in same)
-            lines.append(f"Step {same[0].step}, {cells}: {_wording(same[0])}")
-        for step, names in list(self.missing.items())[:MOST_LISTED] if self.has_work else []:
-            lines.append(f"Step {step} lacks {', '.join(names)}.")
-        return "\n".join(map(printable, [*lines, *self.notes, self.summary]))
+        return "\n".join([*self.details, self.summary])
+
+
+def _gaps(missing: dict[int, list[str]]) -> list[str]:
+    """A sentence for each run of steps that lack the same columns."""
+    runs: list[list[int]] = []
+    for step, names in missing.items():
+        if missing.get(step - 1) == names:
+            runs[-1].append(step)
+        else:
+            runs.append([step])
+    sentences = []
+    for first, *later in runs:
+        steps_lack = f"Steps {first} to {later[-1]} lack" if later else f"Step {first} lacks"
+        sentences.append(f"{steps_lack} {', '.join(missing[first])}.")
+    return sentences
 
 
 def _wording(mistake: Mistake) -> str:

@@ -43,6 +43,10 @@ def how_to_map(heading: str, exercise: Exercise) -> str:
     names = [column.name for column in exercise.columns.all[:200]]
     near = get_close_matches(heading.lower(), names, n=1)
     example = near[0] if near else exercise.asked[0].name
+    parsed = parse(heading)
+    if parsed is not None and parsed.fields[0] == "weight" and not parsed.of_param:
+        # Weights that a course numbers in its own way are no slip of spelling.
+        near, example = [], next(iter(exercise.columns.weights))
     start = f"did you mean {example!r}? Say" if near and example != heading.lower() else "say"
     key = heading if re.fullmatch(r"[\w-]+", heading, re.ASCII) else repr(heading)
     return (

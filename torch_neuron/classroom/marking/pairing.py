@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from unicodedata import normalize
 
 import numpy as np
 
@@ -12,13 +13,25 @@ from torch_neuron.classroom.problem import exercise_from
 from torch_neuron.classroom.training import Checkpoint
 from torch_neuron.tensors import Array
 
+ACCENT = re.compile("[\u0300-\u036f]")
 LATEST_COMPARED = 50  # A sheet that begins after this step is not compared with other variants.
 
 
 def _words(name: str) -> str:
     """A name as its words and numbers alone, so that "Variant 3" is "variant-03"."""
-    parts = re.findall(r"\d+|[^\W\d_]+", name.casefold())
+    # Systems store an accent in different ways, and some uploads drop it.
+    plain = ACCENT.sub("", normalize("NFKD", name.casefold()))
+    parts = re.findall(r"\d+|[^\W\d_]+", plain)
     return " " + " ".join(part.lstrip("0") or "0" for part in parts) + " "
+
+
+def _family_name_first(words: str) -> list[str]:
+    """A person's name with its ends swapped: "ann lee" as "lee ann", and as "leeann"."""
+    parts = words.split()
+    if any(part.isdigit() for part in parts):
+        return []
+    turned = [parts[cut:] + parts[:cut] for cut in range(1, len(parts))]
+    return [f" {joint.join(names)} " for names in turned for joint in (" ", "")]
 
 
 class Variants:
@@ -30,6 +43,7 @@ class Variants:
             raise ValueError(f"{folder} holds no problem files (*.toml)")
         self.markers = {path.stem: Marker(exercise_from(path)) for path in paths}
         self.words = {name: _words(name) for name in self.markers}
+        self.turned = {name: _family_name_first(words) for name, words in self.words.items()}
         self._right: dict[int, dict[tuple[str, int], Array]] = {}
 
     def name_for(self, stem: str) -> str | None:
@@ -39,10 +53,13 @@ class Variants:
         own = _words(stem)
         inside = [name for name, words in self.words.items() if words.strip() and words in own]
         # "Ann Lee" holds "Ann" as well, and the longer is meant.
-        for name in inside:
-            if all(self.words[other] in self.words[name] for other in inside):
-                return name
-        return None
+        longest = [n for n in inside if all(self.words[other] in self.words[n] for other in inside)]
+        turned = [name for name, ways in self.turned.items() if any(way in own for way in ways)]
+        if len(longest) != 1:
+            return turned[0] if len(turned) == 1 and not inside else None
+        # So does "Lee Ann", which is then Ann Lee's.
+        longer = [name for name in turned if len(self.words[name]) > len(self.words[longest[0]])]
+        return longer[0] if len(longer) == 1 else longest[0]
 
     def better_fit(self, file: Path, reading: Reading, own: str | None) -> str:
         """Another variant under which the sheet has far fewer slips, or else "".

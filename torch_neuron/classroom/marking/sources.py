@@ -1,4 +1,4 @@
-"""The tables of an answer sheet that is a file, or a list with a dict for each step."""
+"""The tables of an answer sheet that is a file, a data frame, or a list of dicts."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -126,9 +126,13 @@ def _lines_of(grid: Grid, is_known: IsKnown) -> list[Line]:
 
 
 def _table_of_dicts(rows: Any) -> Table:
+    if hasattr(rows, "columns"):  # It is a data frame.
+        names = list(rows.columns)
+        lines_of_frame = zip(*(rows[name] for name in names), strict=True)
+        rows = [dict(zip(names, values, strict=True)) for values in lines_of_frame]
     rows = list(rows) if isinstance(rows, Iterable) else [rows]
     if not all(isinstance(row, Mapping) for row in rows):
-        raise ValueError("answers must be the path of a sheet, or a list of dicts")
+        raise ValueError("answers must be the path of a sheet, a list of dicts, or a data frame")
     names = list(dict.fromkeys(name for row in rows for name in row))
     lines = [
         Line(f"answer {number}", [tidy(str(row.get(name, ""))) for name in names])

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 from torch_neuron import checks
 from torch_neuron.classroom.exercise import Exercise
@@ -21,10 +22,8 @@ from torch_neuron.classroom.training import train_to_end
 from torch_neuron.storage import atomic
 
 MOST_VARIANTS, MOST_STEPS, MOST_VALUES = 2000, 200, 1000
-FEW_STEPS, LEAST_STEPS = (
-    8,
-    3,
-)  # Without `steps`, a run this short is asked whole, or else its start.
+FEW_STEPS = 8  # Without `steps`, a run this short is asked for whole.
+LEAST_STEPS = 3  # Of a longer run, at least so many are asked for.
 NEW_FILE = atomic.Kind("an empty file", lambda file: False)
 FORMATS: dict[str, tuple[str, Callable[[list[Block]], str]]] = {
     "html": (".html", formats.html),
@@ -103,7 +102,8 @@ def _variant_names(count: int | None, students: Sequence[str] | None) -> list[st
         raise ValueError(f"count is {count}, but there are {len(students):,} students")
     names: dict[str, str] = {}
     for student in map(str, students):
-        name = re.sub(r"[^\w.@-]+", "-", student).strip("-.")[:60]  # It must serve as a file name.
+        # It must serve as a file's name.
+        name = re.sub(r"[^\w.@-]+", "-", normalize("NFC", student)).strip("-.")[:60]
         if not name:
             raise ValueError(f"no file can be named after the student {student!r}")
         if name.casefold() in names:

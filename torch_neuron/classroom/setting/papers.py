@@ -118,16 +118,15 @@ def problem_statement(handout: Handout) -> list[Block]:
 def task(exercise: Exercise) -> str:
     """How much work is asked for, and how it is to be rounded."""
     job, steps = exercise.job, exercise.steps or 1
-    plural = "" if steps == 1 else "s"
     if not exercise.learns:
-        words = f"Pass {steps} row{plural} forward. No weight changes."
+        words = f"Pass {counted(steps, 'row')} forward. No weight changes."
     elif job.data.rows == 1:
-        words = f"Make {steps} step{plural}, each on the one row."
+        words = f"Make {counted(steps, 'step')}, each on the one row."
     else:
         each = "one row" if job.batch_size == 1 else f"{job.batch_size} rows"
         words = (
-            f"Make {steps} step{plural}. A step takes {each}, in the order listed, and after the "
-            "last row the first comes again."
+            f"Make {counted(steps, 'step')}. A step takes {each}, in the order listed, and after "
+            "the last row the first comes again."
         )
     if exercise.places is None:
         return f"{words} Keep at least {PLACES} decimal places."

@@ -111,7 +111,8 @@ class Handout:
         if places is not None:
             notes.append(f"Each value is rounded to {counted(places, 'place')} before it is used.")
         if decimals is not None:
-            notes.append(f"Values are shown to {counted(decimals, 'place')}, but are used in full.")
+            in_full = ", but are used in full" if places is None else ""
+            notes.append(f"Values are shown to {counted(decimals, 'place')}{in_full}.")
         if not all(map(self.working.lists, self.columns.standard)):
             notes.append("Only some inputs and outputs are listed here; the CSV has them all.")
         return " ".join(notes)
