@@ -16,9 +16,9 @@ from torch_neuron.activations import ACTIVATIONS
 from torch_neuron.engines.choice import Engines
 from torch_neuron.network import neurons_of
 from torch_neuron.rules import RULES
-from torch_neuron.training.compare import each_update
 from torch_neuron.training.fit import start_training
 from torch_neuron.training.problem import check_problem
+from torch_neuron.training.updates import each_update
 
 ROOT = Path(__file__).parents[1]
 ALL_PAIRS = [(rule.name, name) for rule in RULES.values() for name in rule.activations]

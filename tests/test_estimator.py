@@ -163,6 +163,14 @@ def test_patience_sets_rows_aside():
     assert run.stop == "plateau" and run.validation is not None
 
 
+def test_patience_watches_no_row_of_weight_zero():
+    y = X[:, 0].copy()
+    y[::2] = 1e6
+    weight = np.arange(len(X)) % 2
+    model = NeuronRegressor(patience=3, random_state=0).fit(X, y, sample_weight=weight)
+    assert model.run_.validation.error < 1
+
+
 def test_a_fit_that_stops_short_warns():
     with pytest.warns(ConvergenceWarning, match="short of the minimum"):
         NeuronClassifier(optimizer="lbfgs", epochs=1).fit(X, THREE)

@@ -86,7 +86,7 @@ except KeyboardInterrupt as stop:
 
 @linux_only
 def test_a_long_run_shows_a_progress_bar_on_a_terminal_only():
-    code = PRELUDE + "from torch_neuron.training import progress; progress.PATIENCE = 0\n"
+    code = PRELUDE + "from torch_neuron.training import progress; progress.DELAY = 0\n"
     code += "fit(*problem('sigmoid'), epochs=5)"
     screen, terminal = os.openpty()
     python("-c", code, capture_output=False, stderr=terminal, env={"TERM": "xterm"})

@@ -9,8 +9,9 @@ from torch_neuron.classroom.exercise import Exercise
 from torch_neuron.engines.contract import Epochs
 from torch_neuron.tensors import Array
 from torch_neuron.training import history
-from torch_neuron.training.fit import ONE_TRIAL, final_scores, make_run
+from torch_neuron.training.fit import ONE_TRIAL
 from torch_neuron.training.loop import MOST_VALUES, Training
+from torch_neuron.training.recording import final_scores, make_run
 from torch_neuron.training.run import Run
 from torch_neuron.training.state import State
 from torch_neuron.training.stopping import RUNNING

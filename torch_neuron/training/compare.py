@@ -5,7 +5,6 @@ update at a time, each made in float64 from the same weights and the same previo
 """
 
 import copy
-from collections.abc import Iterator
 from dataclasses import dataclass
 from os import PathLike
 from typing import Any, NamedTuple
@@ -20,7 +19,7 @@ from torch_neuron.engines.contract import DELTA, Epochs, Job
 from torch_neuron.network import Model, layers_of, params_of
 from torch_neuron.settings import Settings
 from torch_neuron.tensors import Array
-from torch_neuron.training.fit import ONE_TRIAL, start_training, train
+from torch_neuron.training.fit import start_training, train
 from torch_neuron.training.lbfgs import Lbfgs
 from torch_neuron.training.log_folders import check_log_name, name_of
 from torch_neuron.training.loop import Training
@@ -28,14 +27,17 @@ from torch_neuron.training.objective import Objective
 from torch_neuron.training.problem import Problem, check_problem
 from torch_neuron.training.run import Run
 from torch_neuron.training.state import State
+from torch_neuron.training.updates import Updates, each_update
 
-TOLERANCE = 1e-9  # As a share of the largest weight.
-NOTABLE_DRIFT = 1e-4  # Likewise.
-MOST_VALUES = 1 << 20  # The parameters or signals of the updates that are judged together.
+# Both are shares of the largest weight.
+TOLERANCE = 1e-9
+NOTABLE_DRIFT = 1e-4
 
 
 @dataclass(frozen=True, repr=False)
 class Comparison:
+    """What `compare` returns. `print` gives its finding in a sentence."""
+
     agree: bool
     max_difference: float  # Between the methods' weights, after any one update from the same state.
     tolerance: float
@@ -64,14 +66,12 @@ class Comparison:
         return text
 
 
-class Updates(NamedTuple):
-    """Consecutive updates of one batch size and lr, with an entry for each."""
+class Gap(NamedTuple):
+    """The fields of `Comparison` that judging the updates gives."""
 
-    numbers: Array  # (updates, 2): the epoch and the update within it, both from 1.
-    rows: Array  # (updates, batch size)
-    lr_factor: float
-    params: Array  # (updates + 1, n): before the first update and after each, like `change`.
-    change: Array
+    largest: float
+    tolerance: float
+    parted_at: tuple[int, int] | None
 
 
 def compare(
@@ -106,135 +106,139 @@ def compare(
     problem = check_problem(neuron, inputs, targets, chosen, validation, sample_weight)
     log_name = log_name or name_of(layers_of(neuron), problem.settings)
 
-    def run_freely(**changes: str) -> tuple[Run, Array]:
-        path = [params_of(neuron)[None]]
-        own = Problem(copy.deepcopy(neuron), *problem[1:3], problem.settings.changed(**changes))
-        name = f"{log_name} {own.settings.method}"
-        run = train(own, None, log_dir, progress, lambda _, params: path.append(params), name)
-        return run, np.concatenate(path)
-
-    manual, manual_path = run_freely()
-    autograd, autograd_path = run_freely(method="autograd", backend="torch")
+    manual, manual_path = _run_freely(problem, log_dir, log_name, progress)
+    by_autograd = problem._replace(settings=_with_autograd(problem.settings))
+    autograd, autograd_path = _run_freely(by_autograd, log_dir, log_name, progress)
     shared = min(len(manual_path), len(autograd_path))
-    differences = np.abs(manual_path[:shared] - autograd_path[:shared]).max(1)
-    drift = float(differences.max())
+    drifts = np.abs(manual_path[:shared] - autograd_path[:shared]).max(axis=1)
     if autograd.log_dir is not None:
         from torch_neuron.training.board import log_difference
 
-        log_difference(autograd.log_dir, differences)
+        log_difference(autograd.log_dir, drifts)
 
     if params_of(neuron).dtype != np.float64:
         # In float32, rounding on large inputs can be as large as a wrong δ, and would hide it.
-        wide = copy.deepcopy(neuron)
-        wide = (wide.cpu() if next(wide.parameters()).is_mps else wide).double()
+        wide = _in_float64(neuron)
         problem = check_problem(wide, inputs, targets, chosen, validation, sample_weight)
     training, state = start_training(problem)
     if isinstance(training, Lbfgs):
-        gaps, allowed = _gradient_differences(training, manual_path)
-        tolerance = allowed if tolerance is None else tolerance
-        agree = bool((gaps <= tolerance).all())
-        first = None if agree else (int((gaps > tolerance).argmax()) + 1, 1)
-        return Comparison(agree, float(gaps.max()), tolerance, first, drift, manual, autograd)
+        gap = _judge_gradients(training, manual_path, tolerance)
+    else:
+        # If only the manual run diverged in its first epoch, that epoch shows why.
+        epochs = manual.epochs or min(autograd.epochs, 1)
+        gap = _judge_updates(training, state, epochs, tolerance)
+    return Comparison(
+        agree=gap.parted_at is None,
+        max_difference=gap.largest,
+        tolerance=gap.tolerance,
+        parted_at=gap.parted_at,
+        drift=float(drifts.max()),
+        manual=manual,
+        autograd=autograd,
+    )
 
-    # If the manual run diverged in its first epoch and autograd's did not, that epoch shows why.
-    epochs = manual.epochs or min(autograd.epochs, 1)
-    largest, allowed, parted_at = _judge_updates(training, state, epochs, tolerance)
-    return Comparison(parted_at is None, largest, allowed, parted_at, drift, manual, autograd)
+
+def _with_autograd(settings: Settings) -> Settings:
+    return settings.changed(method="autograd", backend="torch")
 
 
-def _judge_updates(
-    training: Training, state: State, epochs: int, tolerance: float | None
-) -> tuple[float, float, tuple[int, int] | None]:
-    """The largest difference and its tolerance, and the first update that is beyond its own."""
-    witness, share = AutogradEngine(training.job), _relative_tolerance(training.job)
-    largest, widest, parted_at = 0.0, tolerance or 0.0, None
+def _in_float64(model: Model) -> Model:
+    wide = copy.deepcopy(model)
+    if next(wide.parameters()).is_mps:  # That device has no float64.
+        wide = wide.cpu()
+    return wide.double()
+
+
+def _run_freely(
+    problem: Problem, log_dir: str | PathLike[str] | None, log_name: str, progress: bool
+) -> tuple[Run, Array]:
+    """Train a copy of the model. Return the run, and the parameters from epoch 0 on."""
+    path = [params_of(problem.model)[None]]
+    run = train(
+        problem._replace(model=copy.deepcopy(problem.model)),
+        log_dir=log_dir,
+        log_name=f"{log_name} {problem.settings.method}",
+        progress=progress,
+        callback=lambda history, params: path.append(params),
+    )
+    return run, np.concatenate(path)
+
+
+def _judge_updates(training: Training, state: State, epochs: int, tolerance: float | None) -> Gap:
+    """Make each manual update again by autograd.
+
+    The tolerance reported is that of the first update that is beyond its own, or else the widest.
+    """
+    job = training.job
+    autograd = AutogradEngine(job)
+    share = _relative_tolerance(job)
+    largest = 0.0
+    reported = tolerance or 0.0
+    parted_at = None
     for updates in each_update(training, state, epochs):
-        gaps = _differences(witness, updates)
+        differences = _differences(autograd, updates)
+        largest = max(largest, float(differences.max()))
+        if parted_at is not None:
+            continue
+
         # Each update is judged at the size of its own weights, which a wrong δ has yet to inflate.
-        sizes = np.abs(updates.params).max(1)
+        sizes = np.abs(updates.params).max(axis=1)
         allowed = share * np.fmax(sizes[:-1], sizes[1:])
         if tolerance is not None:
             allowed[:] = tolerance
-        largest = max(largest, float(gaps.max()))
-        if parted_at is None:
-            beyond = np.flatnonzero(gaps > allowed)
-            widest = max(widest, float(allowed.max()))
-            if len(beyond):
-                epoch, update = updates.numbers[beyond[0]].tolist()
-                parted_at, widest = (epoch, update), float(allowed[beyond[0]])
-    return largest, widest, parted_at
-
-
-def _gradient_differences(training: Lbfgs, path: Array) -> tuple[Array, float]:
-    """How far autograd's gradient is from the manual one along `path`, and what rounding allows.
-
-    Both methods feed the same L-BFGS, so they can differ in nothing else.
-    """
-    job = training.job
-    by_autograd = Objective(job, training.settings.changed(method="autograd", backend="torch"))
-    gaps, largest = [], 0.0
-    for params in path.astype(float):
-        manual, autograd = training.objective.at(params), by_autograd.at(params)
-        gaps.append(np.abs(manual.gradient - autograd.gradient).max())
-        # At a minimum the gradient is 0, but the terms that were added up to give it are not.
-        largest_term = manual.metrics[DELTA] * (job.data.counted_radius + 1)
-        largest = max(largest, largest_term, np.abs(manual.gradient).max())
-    mean_weight = job.data.total_weight / job.data.rows
-    allowed = TOLERANCE * largest * max(mean_weight, 1)
-    return np.nan_to_num(gaps, nan=np.inf), float(allowed)
+        reported = max(reported, float(allowed.max()))
+        beyond = np.flatnonzero(differences > allowed)
+        if len(beyond):
+            epoch, update = divmod(updates.numbers[beyond[0]], job.batches)
+            parted_at = epoch + 1, update + 1
+            reported = float(allowed[beyond[0]])
+    return Gap(largest, reported, parted_at)
 
 
 def _relative_tolerance(job: Job) -> float:
     """Rounding in z comes back in dw multiplied by about lr·‖x‖², which may be large."""
-    weight = 1 if job.data.sample_weight is None else float(job.data.sample_weight.max())
-    amplification = float(job.lr[0]) * job.last.gain**2 * (job.data.counted_radius**2 + 1) * weight
+    sample_weight = job.data.sample_weight
+    heaviest = 1 if sample_weight is None else float(sample_weight.max())
+    squared_norm = job.data.counted_radius**2 + 1
+    amplification = float(job.lr[0]) * job.last.gain**2 * squared_norm * heaviest
     return max(TOLERANCE, 16 * torch.finfo(job.dtype).eps * amplification)
 
 
-def _differences(witness: AutogradEngine, updates: Updates) -> Array:
-    """How far autograd's result is from each of these updates. It makes them side by side."""
+def _differences(autograd: AutogradEngine, updates: Updates) -> Array:
+    """How far autograd's result is from that of each of these updates.
+
+    Autograd makes them side by side, each as a trial with one epoch of one batch.
+    """
     count = len(updates.rows)
     epochs = Epochs(updates.rows[:, None], np.arange(count), np.array([updates.lr_factor]))
-    trials = np.zeros(count, np.int64)
-    trace = witness.train(trials, updates.params[:-1], updates.change[:-1], epochs)
+    trials = np.zeros(count, np.int64)  # They all have the settings of trial 0.
+    trace = autograd.train(trials, updates.params[:-1], updates.change[:-1], epochs)
     with np.errstate(all="ignore"):
-        gaps = np.abs(trace.params[0] - updates.params[1:]).max(1)
-    return np.asarray(np.nan_to_num(gaps, nan=np.inf))
+        differences = np.abs(trace.params[0] - updates.params[1:]).max(axis=1)
+    return np.asarray(np.nan_to_num(differences, nan=np.inf))
 
 
-def each_update(training: Training, state: State, epochs: int) -> Iterator[Updates]:
-    """Train for `epochs` epochs, and yield the state after every update."""
-    if isinstance(training, Lbfgs):
-        raise ValueError("optimizer 'lbfgs' makes no updates by the lecture's rule; use 'sgd'")
-    job = training.job
-    params, change = state.params, state.change
-    for epoch, numbers, rows in _batches(training, epochs):
-        # An engine returns the state after each epoch, so each batch is presented as an epoch.
-        lr_factor = float(training.lr_factors(epoch, 1)[0])
-        presented = Epochs(rows[None], ONE_TRIAL, np.full(len(rows), lr_factor))
-        trace = training.engines.at(epoch).train(ONE_TRIAL, params, change, presented)
-        path = np.concatenate([params, trace.params.reshape(-1, job.size)])
-        changes = np.concatenate([change, trace.change.reshape(-1, job.size)])
-        yield Updates(numbers, rows, lr_factor, path, changes)
-        params, change = path[-1:], changes[-1:]
+def _judge_gradients(training: Lbfgs, path: Array, tolerance: float | None) -> Gap:
+    """Find the gradient by both methods at each point of `path`.
 
+    Both methods feed the same L-BFGS, so they can differ in nothing else.
+    """
+    data = training.job.data
+    by_autograd = Objective(training.job, _with_autograd(training.settings))
+    each_point = []
+    size = 0.0
+    for params in path.astype(float):
+        manual = training.objective.at(params)
+        autograd = by_autograd.at(params)
+        each_point.append(np.abs(manual.gradient - autograd.gradient).max())
+        # At a minimum the gradient is 0, but the terms that were added up to give it are not.
+        largest_term = manual.metrics[DELTA] * (data.counted_radius + 1)
+        size = max(size, largest_term, np.abs(manual.gradient).max())
+    if tolerance is None:
+        mean_weight = data.total_weight / data.rows
+        tolerance = float(TOLERANCE * size * max(mean_weight, 1))
 
-def _batches(training: Training, epochs: int) -> Iterator[tuple[int, Array, Array]]:
-    """Groups of equal batches: the epoch from 0 where each starts, its numbers and its rows."""
-    job, engines = training.job, training.engines
-    size, whole = job.batch_size, job.data.rows // job.batch_size
-    signals = job.layers[0].inputs + sum(layer.outputs for layer in job.layers)
-    most = max(1, MOST_VALUES // max(job.size, size * signals))
-    alike = whole == job.batches and training.settings.schedule == "constant"
-    epoch = 0
-    while epoch < epochs:
-        end = min(epochs, engines.torch_epochs) if epoch < engines.torch_epochs else epochs
-        count = max(1, min(end - epoch, most // whole)) if alike else 1
-        order = engines.row_orders(ONE_TRIAL, epoch, count)[0][0]
-        rows = order[:, : whole * size].reshape(-1, size)
-        numbers = np.column_stack(np.divmod(np.arange(len(rows)), whole)) + np.array([epoch + 1, 1])
-        for start in range(0, len(rows), most):
-            yield epoch, numbers[start : start + most], rows[start : start + most]
-        if whole < job.batches:  # The epoch ends with a smaller batch.
-            yield epoch, np.array([[epoch + 1, whole + 1]]), order[:, whole * size :]
-        epoch += count
+    differences = np.nan_to_num(each_point, nan=np.inf)
+    beyond = np.flatnonzero(differences > tolerance)
+    parted_at = (int(beyond[0]) + 1, 1) if len(beyond) else None
+    return Gap(float(differences.max()), tolerance, parted_at)

@@ -26,7 +26,8 @@ class Scores:
 
     @classmethod
     def of(cls, metrics: Array, data: Data) -> Self:
-        return cls(**{name: value.item() for name, value in named_metrics(metrics, data).items()})
+        named = named_metrics(metrics, data)
+        return cls(**{name: value.item() for name, value in named.items()})
 
     def __str__(self) -> str:
         if self.accuracy is None:
@@ -58,8 +59,9 @@ def validation_columns(metrics: Array | None, data: Data | None) -> dict[str, Ar
 
 
 def has_few_weights(layers: Sequence[Layer]) -> bool:
-    count = sum(layer.size if layer.has_bias else layer.inputs * layer.outputs for layer in layers)
-    return count <= FEW_WEIGHTS
+    weights = sum(layer.inputs * layer.outputs for layer in layers)
+    biases = sum(layer.outputs for layer in layers if layer.has_bias)
+    return weights + biases <= FEW_WEIGHTS
 
 
 def weight_columns(layers: Sequence[Layer], params: Array) -> dict[str, Array]:
@@ -83,8 +85,13 @@ def joined(earlier: Array, later: Array) -> Array:
     if earlier.dtype == later.dtype:
         return np.concatenate([earlier, later])
 
-    def column(part: Array, name: str) -> Array:
-        return part[name] if name in (part.dtype.names or ()) else np.full(len(part), np.nan)
+    columns = {}
+    for name in (*(earlier.dtype.names or ()), *(later.dtype.names or ())):
+        columns[name] = np.concatenate([_column(earlier, name), _column(later, name)])
+    return as_records(columns)
 
-    names = dict.fromkeys((*(earlier.dtype.names or ()), *(later.dtype.names or ())))
-    return as_records({n: np.concatenate([column(earlier, n), column(later, n)]) for n in names})
+
+def _column(history: Array, name: str) -> Array:
+    if name in (history.dtype.names or ()):
+        return history[name]
+    return np.full(len(history), np.nan)

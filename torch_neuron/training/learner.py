@@ -9,6 +9,7 @@ import numpy as np
 from torch_neuron.network import Model, layers_of, params_of, set_params
 from torch_neuron.neuron import Neuron
 from torch_neuron.settings import Settings
+from torch_neuron.tensors import Array
 from torch_neuron.training import defaults
 from torch_neuron.training.fit import train
 from torch_neuron.training.problem import check_problem
@@ -31,18 +32,13 @@ class Learned(NamedTuple):
 def learn(model: Model, rows: Rows, given: dict[str, Any], is_new: bool) -> Learned:
     """Train `model` in place. If it `is_new`, its weights suit standardised columns."""
     units = None
-    if not isinstance(model, Neuron):
-        units, rows = _units_of(model, rows, given), rows._replace(standardised=True)
-    elif defaults.optimizer_for(model, given) == "lbfgs":
-        pass  # It makes up for the units itself.
-    elif "lr" in given or "weight_decay" in given:
-        pass  # Those are meant for the columns as they are.
-    elif defaults.asks_for_sgd(given):
-        # The user's settings make the lecture's update, on other columns only if it needs them.
+    if _may_standardise(model, given):
         units = _units_of(model, rows, given)
-        units = None if units.are_about_standard else units
-    else:
-        units, rows = _units_of(model, rows, given), rows._replace(standardised=True)
+        if not isinstance(model, Neuron) or not defaults.asks_for_sgd(given):
+            rows = rows._replace(standardised=True)
+        elif units.are_about_standard:
+            # The user's settings make the lecture's update, on other columns only if it needs them.
+            units = None
     rows = _convert(model, rows, units, is_new)
     settings = defaults.settings_for(model, rows, given)
     return _train(model, rows, settings, given, units, None)
@@ -61,7 +57,8 @@ def learn_once(
     # A stream has no known end, so it has no schedule or best epoch unless they are asked for.
     usual: dict[str, Any] = {"schedule": "constant", "keep": "last" if is_network else "average"}
     always = {"optimizer": "sgd", "epochs": 1, "patience": None}
-    before = None if earlier is None else earlier.run.settings
+    resume = None if earlier is None else earlier.run
+    before = None if resume is None else resume.settings
     if before is not None:
         always["seed"] = before.seed
         if before.decay_on == "weights":
@@ -70,8 +67,17 @@ def learn_once(
     if before is not None and before.optimizer == "sgd" and "lr" not in given:
         settings = settings.changed(lr=min(settings.lr, before.lr))
 
-    run, _ = _train(model, rows, settings, given, units, None if earlier is None else earlier.run)
+    run, _ = _train(model, rows, settings, given, units, resume)
     return Learned(replace(run, history=run.history[-STREAM_HISTORY:]), units)
+
+
+def _may_standardise(model: Model, given: dict[str, Any]) -> bool:
+    if not isinstance(model, Neuron):
+        return True
+    if defaults.optimizer_for(model, given) == "lbfgs":
+        return False  # It makes up for the units itself.
+    # A given lr or weight decay is meant for the columns as they are.
+    return "lr" not in given and "weight_decay" not in given
 
 
 def _units_of(model: Model, rows: Rows, given: dict[str, Any]) -> Units:
@@ -104,13 +110,11 @@ def _train(
         weight = steadied_weights(layers_of(model), rows, settings)
     validation = None
     if settings.patience is not None:
-        if len(targets) < 2:
-            raise ValueError("patience sets some rows aside, so it needs more than one sample")
-        order = np.random.default_rng(settings.seed).permutation(len(targets))
-        held_out, kept = np.split(order, [math.ceil(VALIDATION_SHARE * len(order))])
+        kept, held_out = _split(rows, settings.seed)
         validation = x[held_out], targets[held_out]
-        kept.sort()
-        x, targets, weight = x[kept], targets[kept], None if weight is None else weight[kept]
+        x, targets = x[kept], targets[kept]
+        if weight is not None:
+            weight = weight[kept]
 
     def attempt(settings: Settings) -> Run:
         problem = check_problem(model, x, targets, settings, validation, weight)
@@ -119,11 +123,22 @@ def _train(
             raise DivergenceError(run)
         return run
 
-    run = (
-        defaults.without_diverging(model, settings, attempt)
-        if has_default_lr
-        else attempt(settings)
-    )
+    if has_default_lr:
+        run = defaults.without_diverging(model, settings, attempt)
+    else:
+        run = attempt(settings)
     if units is not None:
         set_params(model, units.own_params(layers_of(model), params_of(model)))
     return Learned(run, units)
+
+
+def _split(rows: Rows, seed: int) -> tuple[Array, Array]:
+    """The rows to train on, and those for `patience` to watch. A row of weight 0 is in neither."""
+    candidates = np.arange(len(rows.targets))
+    if rows.sample_weight is not None:
+        candidates = candidates[rows.sample_weight > 0]
+    if len(candidates) < 2:
+        raise ValueError("patience sets some rows aside, so it needs more than one sample")
+    shuffled = np.random.default_rng(seed).permutation(candidates)
+    count = math.ceil(VALIDATION_SHARE * len(shuffled))
+    return np.sort(shuffled[count:]), shuffled[:count]

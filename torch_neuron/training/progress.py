@@ -5,13 +5,13 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
-PATIENCE = 1.0  # seconds
+DELAY = 1.0  # The seconds before the bar appears.
 
 
 @contextmanager
 def progress_bar(unit: str, total: int, wanted: bool) -> Iterator[Callable[[int], None]]:
     """Yields a function to call with the count done so far."""
-    due = time.perf_counter() + PATIENCE
+    due = time.perf_counter() + DELAY
     wanted = wanted and sys.stderr is not None and sys.stderr.isatty()
     bar = None
 

@@ -57,7 +57,8 @@ class Run:
 
     @property
     def summary(self) -> Summary:
-        error = float(self.scale[0])  # No loss of the starting weights can have been above this:
+        # The starting weights had no error above the scale, and so no loss above `worst_start`.
+        error = float(self.scale[0])
         worst_start = self.layers[-1]["out_features"] * (error * error + 2 * error)
         return Summary(
             stop=self.stop,

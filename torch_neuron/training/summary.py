@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from torch_neuron.activations import ACTIVATIONS
+from torch_neuron.checks import counted
 from torch_neuron.rules import RULES
 from torch_neuron.settings import Settings
 from torch_neuron.training.history import Scores
@@ -31,7 +32,7 @@ class Summary(NamedTuple):
 
     @property
     def verdict(self) -> str:
-        after = f"after {self.epochs:,} epoch{'' if self.epochs == 1 else 's'}"
+        after = f"after {counted(self.epochs, 'epoch')}"
         short = ", short of the minimum" if self._is_lbfgs else ""
         return {
             "converged": f"Converged {after}: {self._why_converged}.",
