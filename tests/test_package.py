@@ -1,29 +1,15 @@
 """The package as a whole: its layers, its start-up and its wheel."""
 
 import ast
-import re
 import zipfile
 from graphlib import TopologicalSorter
-
-import pytest
 
 import torch_neuron
 from tests.common import ROOT, output_of, python
 
-LAYERS = ["checks", "tensors", "activations", "ties", "tie_band", "rules", "settings", "layers"]
-LAYERS += ["neuron", "network", "prediction", "engines", "training", "estimator", "tables"]
-LAYERS += ["storage", "plots", "classroom", "cli", "__main__"]
-
-
-@pytest.mark.parametrize("layer", LAYERS)
-def test_imports_run_one_way(layer):
-    allowed = LAYERS[: LAYERS.index(layer) + 1]
-    files = [*ROOT.glob(f"torch_neuron/{layer}.py"), *ROOT.glob(f"torch_neuron/{layer}/**/*.py")]
-    assert files
-    for file in files:
-        lines = r"^ *(?:from|import) torch_neuron(?:\.| import )(\w+)"
-        imported = set(re.findall(lines, file.read_text("utf-8"), re.M)) - {"__version__"}
-        assert imported <= set(allowed), file
+LAYERS = ["checks", "tensors", "activations", "ties", "tie_band", "sums", "rules", "settings"]
+LAYERS += ["layers", "neuron", "network", "prediction", "engines", "training", "estimator"]
+LAYERS += ["tables", "storage", "plots", "classroom", "cli", "__main__"]
 
 
 def test_no_files_import_each_other():

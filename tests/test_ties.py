@@ -8,6 +8,7 @@ import pytest
 import torch
 from scipy import sparse
 from torch import nn
+from torch.fx.experimental.proxy_tensor import make_fx
 
 from tests.common import AND, GATE, exact, flat, oracle
 from torch_neuron import Neuron, fit, measure, sweep
@@ -170,6 +171,63 @@ def test_many_rows_and_sparse_rows_decide_as_few_do():
     x = np.tile([[1, 1], [1, 1.001]], (70_000, 1))
     for rows in (torch.tensor(x), sparse.csr_array(x)):
         assert neuron(rows).flatten().tolist() == [0, 1] * 70_000
+
+
+@pytest.mark.parametrize("shape", [(), (1,), (7,), (300,), (20, 15)])
+def test_every_z_within_the_documented_share_of_its_size_is_a_tie(shape, dtype):
+    rng = np.random.default_rng(0)
+    eps = 4096 * 2.0**-52 if dtype == torch.float64 else 32 * 2.0**-23
+    found = set()
+    for _ in range(100):
+        inputs, outputs = rng.choice([1, 2, 30]), rng.choice([1, 3])
+        # The squares of the smallest and the largest inputs are out of float32's range.
+        units = 10.0 ** (rng.choice([-25, -3, 0, 25]) + rng.choice([0, 4]) * rng.random(inputs))
+        w, x = rng.normal(size=(outputs, inputs)) / units, rng.normal(size=(*shape, inputs)) * units
+        threshold = rng.choice([0, -1000])
+        # The bias puts one row's z inside its tie, or outside it.
+        row = x.reshape(-1, inputs)[-1]
+        b = threshold - w @ row
+        b += rng.choice([-2, -0.7, 0, 0.7, 2]) * eps * (abs(w) @ abs(row) + abs(b) + abs(threshold))
+        size = abs(x) @ abs(w).T + abs(b) + abs(threshold)
+
+        neuron = Neuron.from_weights(w, b, "relu", threshold=threshold, dtype=dtype)
+        computed = (neuron.net(x) - threshold).detach().numpy()
+        is_tie = abs(computed) < eps * size
+        assert (neuron.z(x).detach().numpy() == np.where(is_tie, 0, computed)).all()
+        found.add(bool(is_tie.any()))
+    assert found == {True, False}
+
+
+@pytest.mark.parametrize("unusable", [np.nan, np.inf])
+def test_a_tie_is_found_beside_a_row_that_has_no_output(unusable):
+    x = torch.tensor([[1, 1], [unusable, 1], *[[2, 2]] * 20], dtype=torch.float64)
+    y = Neuron.from_weights([0.1, 0.2], -0.3, "step")(x).flatten()
+    assert y[0] == 0 and y[1].isnan() and (y[2:] == 1).all()
+
+
+def test_a_tie_passes_the_surrogate_gradient_like_any_other_row():
+    neuron = Neuron.from_weights([0.1, 0.2], -0.3, "step")
+    neuron([[1, 1], *[[2, 3]] * 20]).sum().backward()
+    assert (neuron.weight.grad.tolist(), neuron.bias.grad.item()) == ([[41, 61]], 21)
+
+
+@pytest.mark.filterwarnings("ignore:.*jit.*", "ignore:Guards may run slower")
+@pytest.mark.parametrize("record", ["trace", "export", "make_fx", "compile"])
+def test_a_graph_that_was_recorded_far_from_any_tie_still_finds_one(record):
+    neuron = Neuron.from_weights([0.1, 0.2], -0.3, "step")
+    clear, tied = torch.tensor([[[2, 2], [0, 0]], [[2, 2], [1, 1]]], dtype=torch.float64)
+    graph = {
+        "trace": lambda: torch.jit.trace(neuron, clear),
+        "export": lambda: torch.export.export(neuron, (clear,)).module(),
+        "make_fx": lambda: make_fx(neuron)(clear),
+        "compile": lambda: torch.compile(neuron, backend="aot_eager", fullgraph=True),
+    }[record]()
+    assert graph(clear).tolist() == graph(tied).tolist() == [[1], [0]]
+
+
+@pytest.mark.parametrize("activation", ["step", "argmax", "relu"])
+def test_no_rows_give_no_outputs(activation):
+    assert Neuron(2, 3, activation)(torch.empty(0, 2)).shape == (0, 3)
 
 
 @pytest.mark.parametrize("activation", ["step", "argmax", "relu"])

@@ -13,8 +13,8 @@ from torch_neuron import checks
 from torch_neuron.activations import ACTIVATIONS
 from torch_neuron.checks import counted
 from torch_neuron.layers import Layer, count_params, matrices
-from torch_neuron.neuron import Neuron, generator_for, uniform
-from torch_neuron.tensors import Array
+from torch_neuron.neuron import Neuron
+from torch_neuron.tensors import Array, generator_for, uniform
 
 Model = Neuron | nn.Sequential
 MOST_LAYERS = 1000

@@ -1,4 +1,4 @@
-"""Turns users' numbers and device names into NumPy's and torch's."""
+"""Turns users' numbers, seeds and device names into NumPy's and torch's."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from torch_neuron.checks import counted
+from torch_neuron.checks import counted, whole
 
 Array = NDArray[Any]
 
@@ -88,3 +88,25 @@ def finite_tensor(name: str, values: Any) -> Tensor:
     if not np.isfinite(array).all():
         raise ValueError(f"{name} must be finite, but one value is NaN or infinite")
     return torch.from_numpy(array)
+
+
+def as_inputs(x: Any, weight: Tensor) -> Any:
+    """Inputs as a tensor in the dtype of `weight`. A SciPy sparse matrix stays as it is."""
+    if isinstance(x, Tensor):
+        return x if x.dtype == weight.dtype else x.to(weight.dtype)
+    if is_sparse(x):
+        return x
+    return finite_tensor("inputs", x).to(weight)
+
+
+def generator_for(seed: int | None) -> torch.Generator | None:
+    """A generator of its own for a seed. None stands for torch's global one."""
+    if seed is None:
+        return None
+    return torch.Generator().manual_seed(whole("seed", seed, 0))
+
+
+def uniform(shape: tuple[int, ...], bound: float, generator: torch.Generator | None) -> Tensor:
+    """Numbers between ±bound. They are drawn in float64 on the CPU, wherever they are used."""
+    empty = torch.empty(shape, dtype=torch.float64, device="cpu")
+    return empty.uniform_(-bound, bound, generator=generator)

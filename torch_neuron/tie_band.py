@@ -9,13 +9,27 @@ that is really small, because its input is huge or tiny, must stay.
 from typing import Any
 
 import torch
-from torch import Tensor, where
+from torch import Tensor, nn, where
 
 from torch_neuron.ties import epsilon
 
 PLACES = 3  # An exercise's weights have at most this many decimal places.
 SLACK = 1.3  # A weight whose input is below 1 can be off by a little more than the band.
 WIDEST_BAND = 1e-4  # In a wider band, any weight would lie near such a decimal by chance.
+
+
+class LoadsTieBand(nn.Module):
+    """Lets a module load a state dict or a pickle that has a `tie_band`."""
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+        migrate(state, prefix)
+        super()._load_from_state_dict(state, prefix, *rest)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        band = self._buffers.pop("tie_band", None)
+        if band is not None:
+            self.load_state_dict({**self.state_dict(), "tie_band": band})
 
 
 def migrate(state: dict[str, Any], prefix: str = "") -> None:

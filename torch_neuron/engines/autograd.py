@@ -21,7 +21,7 @@ from torch_neuron.engines.metrics import EpochMetrics
 from torch_neuron.engines.precision import full_precision
 from torch_neuron.engines.reference import Batch, Setup
 from torch_neuron.layers import Layer, matrices
-from torch_neuron.neuron import with_gradient_of
+from torch_neuron.sums import with_gradient_of
 from torch_neuron.tensors import Array
 
 # A large batch goes through in blocks, in which no layer holds more than so many values.
