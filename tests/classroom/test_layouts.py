@@ -101,3 +101,9 @@ def test_a_data_frame_is_marked_like_its_file(library):
     arguments = read_problem(ROOT / "examples/lecture.toml")
     found = check(**arguments, answers=library.read_csv(slides))
     assert found == check(**arguments, answers=slides)
+
+
+def test_a_final_answer_alone_is_held_to_the_end_and_not_to_the_first_step(tmp_path):
+    # The first row needs no update, so the starting weights are also those after step 1.
+    assert not marks(tmp_path, "and-gate", "Final weights: w1 = 0.3, w2 = -0.1").correct
+    assert marks(tmp_path, "and-gate", "Final weights: w1 = 0.1, w2 = 0.1").correct

@@ -99,7 +99,7 @@ class Sheet:
         worked = [step for step, row in answers.items() if any(c.is_worked for c, _ in row)]
         is_only_final = not answers and FINAL in table.headings[0].lower()
         entry.step = max(worked or answers, default=1)
-        if choices.choose("whether the result skips steps", [is_only_final, not is_only_final]):
+        if is_only_final or choices.choose("whether the result skips steps", [False, True]):
             entry.step = max(entry.step, self._last_update)
         entry.row = len(self.exercise.rows_of(entry.step)) - 1
 

@@ -10,10 +10,12 @@ from torch_neuron.classroom.marking.tables import RESULT, START, Line, label_in
 
 LONGEST_LINE = 1000
 # A statement ends where the next name with an equals sign begins.
-AFTER_PUNCTUATION = r"(?:[,;] *| and )(?=[^\W\d][^=,;]{0,30}=)"
+JOINING_WORD = r"(?:and|so|then|thus|hence|therefore|=>|->|→|⇒) "
+AFTER_PUNCTUATION = rf"(?:[,;] *(?:{JOINING_WORD})?| {JOINING_WORD})(?=[^\W\d][^=,;]{{0,30}}=)"
 AFTER_A_NUMBER = r"(?<=[\d)\]]) +(?=[^\W\d][\w']{0,30} *=)"
 BETWEEN_STATEMENTS = re.compile(f"{AFTER_PUNCTUATION}|{AFTER_A_NUMBER}")
 DRESSING = re.compile(r"^(?:[-•]|#+) |\$|\.$")  # A bullet, LaTeX's dollars, or a full stop.
+AFTER_LABEL = re.compile(r":|(?<=\d)(?:\) |[,;]| - )(?![^(]*\):)")  # But not inside a remark.
 REMARK = re.compile(r" \([^()]*[^\W\d]{2}[^()]*\)$")  # As in "Step 2 (the second row)".
 
 
@@ -24,17 +26,18 @@ def one_statement_a_line(line: Line, separator: str) -> list[Line]:
     if is_counted_row and separator != " ":  # As in "n = 1,0", which is two cells.
         return [line]
     joint = separator if separator in (",", " ") else "; "
-    text = DRESSING.sub("", joint.join(filled))
+    text = DRESSING.sub("", joint.join(filled)).replace("≈", "=")
     if len(text) > LONGEST_LINE:
         return [line]
 
-    before_colon, _, after_colon = text.partition(":")
-    label = REMARK.sub("", before_colon.strip())
-    if _is_label(label) and after_colon:
-        statements = _statements_in(after_colon)
+    whole = REMARK.sub("", text.rstrip(":"))
+    start, *rest = AFTER_LABEL.split(text, maxsplit=1)
+    label = REMARK.sub("", start.strip())
+    if _is_label(whole):  # A title alone stays in its column, for it may head that column.
+        parts = [] if filled == [whole] else [whole]
+    elif _is_label(label) and rest:
+        statements = _statements_in(rest[0])
         parts = [label, *statements] if statements else []
-    elif _is_label(label) and (separator == " " or label != filled[0]):
-        parts = [label]
     else:
         parts = _statements_in(text)
     return [Line(line.place, [part]) for part in parts] or [line]

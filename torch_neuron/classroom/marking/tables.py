@@ -153,7 +153,8 @@ def _tables_across(lines: list[Line], is_known: IsKnown) -> Iterator[Table]:
         # A line with an unknown heading belongs to the table if it is as full as the others.
         is_full = bool(block) and len(values) >= max(2, sum(map(bool, block[0].cells[1:])))
         is_full = is_full and all(map(number_in, values)) and not number_in(cells[0])
-        if values and cells[0] and (is_known(cells[0]) or is_full):
+        is_headings = len(line.cells) > 1 and all(map(is_known, cells)) and not _has_number(line)
+        if values and not is_headings and cells[0] and (is_known(cells[0]) or is_full):
             block.append(Line(line.place, cells))
     if block:
         yield _turned(block)
@@ -186,4 +187,6 @@ def _step_labels(cells: list[str], is_known: IsKnown) -> list[str] | None:
 def _turned(block: list[Line]) -> Table:
     headings, *columns = zip_longest(*(line.cells for line in block), fillvalue="")
     lines = [Line(f"column {number}", list(cells)) for number, cells in enumerate(columns, 2)]
+    if len(lines) == 1:
+        lines = [Line(f"the list from {block[0].place} on", lines[0].cells)]
     return Table(list(headings), lines)
