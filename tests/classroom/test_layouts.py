@@ -107,3 +107,8 @@ def test_a_final_answer_alone_is_held_to_the_end_and_not_to_the_first_step(tmp_p
     # The first row needs no update, so the starting weights are also those after step 1.
     assert not marks(tmp_path, "and-gate", "Final weights: w1 = 0.3, w2 = -0.1").correct
     assert marks(tmp_path, "and-gate", "Final weights: w1 = 0.1, w2 = 0.1").correct
+
+
+def test_statements_count_towards_the_limit_on_lines(tmp_path):
+    with pytest.raises(ValueError, match="too large for an answer sheet"):
+        marks(tmp_path, "lecture", ("y = 1; " * 100 + " / ") * 501)

@@ -52,12 +52,12 @@ class Variants:
             return stem
         own = _words(stem)
         inside = [name for name, words in self.words.items() if words.strip() and words in own]
-        # "Ann Lee" holds "Ann" as well, and the longer is meant.
+        # The file "Ann Lee" holds the name "Ann" as well, and the longer name is meant.
         longest = [n for n in inside if all(self.words[other] in self.words[n] for other in inside)]
         turned = [name for name, ways in self.turned.items() if any(way in own for way in ways)]
         if len(longest) != 1:
             return turned[0] if len(turned) == 1 and not inside else None
-        # So does "Lee Ann", which is then Ann Lee's.
+        # For the same reason, the file "Lee Ann" is Ann Lee's and not Ann's.
         longer = [name for name in turned if len(self.words[name]) > len(self.words[longest[0]])]
         return longer[0] if len(longer) == 1 else longest[0]
 

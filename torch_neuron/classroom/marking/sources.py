@@ -24,6 +24,10 @@ MOST_WORKSHEETS = 5  # So many are searched for the work.
 SEPARATORS = ",;\t| "
 # What students hand in that is no table of text.
 OTHER_FILES = re.compile(r"\.(pdf|docx?|od[st]|rtf|pages|numbers|html?|ipynb|png|jpe?g|heic)")
+TOO_LARGE = (
+    f"it is too large for an answer sheet: {MOST_CELLS:,} cells at most, in up to "
+    f"{MOST_LINES:,} lines or columns"
+)
 NO_HEADINGS = (
     "no line names the columns; begin with a line such as step,net,output,delta, or give the "
     "sheet's own headings under [names] in the problem file"
@@ -108,10 +112,7 @@ def _lines_of(grid: Grid, is_known: IsKnown) -> list[Line]:
     """The lines that hold anything, without their margins, and with one statement at most."""
     width = max((len(row) for _, row in grid.rows), default=0)
     if max(width, len(grid.rows)) > MOST_LINES or width * len(grid.rows) > MOST_CELLS:
-        raise ValueError(
-            f"it is too large for an answer sheet: {MOST_CELLS:,} cells at most, in up to "
-            f"{MOST_LINES:,} lines or columns"
-        )
+        raise ValueError(TOO_LARGE)
     word = "line" if grid.separator else "row"
     filled = []
     for number, row in grid.rows:
@@ -122,6 +123,8 @@ def _lines_of(grid: Grid, is_known: IsKnown) -> list[Line]:
     lines = []
     for line in without_margins(filled, is_known):
         lines += one_statement_a_line(line, grid.separator)
+        if len(lines) > MOST_LINES:
+            raise ValueError(TOO_LARGE)
     return lines
 
 
