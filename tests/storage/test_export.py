@@ -171,3 +171,25 @@ def test_the_command_says_which_type_it_chose_and_a_version_1_file_is_judged_by_
             "Wrote m.onnx, in float32.\n"
         )
     assert export_onnx(train_table(RENTS, epochs=5), "m.onnx").dtype == "float32"
+
+
+@pytest.mark.parametrize(
+    ("weight", "activation", "message"),
+    [
+        (np.nan, "sigmoid", "NaN or infinite"),
+        (1e60, "sigmoid", "too large for float32"),
+        (1, "new", "'new' has no ONNX operator"),
+    ],
+)
+def test_a_model_that_onnx_cannot_hold_is_refused(weight, activation, message, monkeypatch):
+    monkeypatch.setitem(ACTIVATIONS, "new", ACTIVATIONS["tanh"]._replace(name="new", onnx=None))
+    neuron = Neuron.from_weights([0], activation=activation)
+    neuron.weight.data.fill_(weight)
+    with pytest.raises(ValueError, match=message):
+        export_onnx(neuron, "m.onnx", "float32")
+    assert not Path("m.onnx").exists()
+
+
+def test_a_weight_too_large_for_float32_makes_the_export_float64():
+    assert export_onnx(Neuron.from_weights([1e60], None, "identity"), "m.onnx").dtype == "float64"
+    assert run_onnx({"inputs": np.array([[2.0]])})[0].item() == 2e60

@@ -93,6 +93,12 @@ def test_a_short_run_comes_back_whole(dtype, keep, epochs):
     assert (loaded.settings, loaded.scores, str(loaded)) == (run.settings, run.scores, str(run))
 
 
+def test_a_run_in_the_place_of_the_path_is_named():
+    neuron = Neuron.from_weights([1])
+    with pytest.raises(ValueError, match="run must be the Run that fit returned, not str"):
+        save(neuron, fit(neuron, [[1]], [1], epochs=1), "m")
+
+
 def test_a_diverged_run_comes_back():
     neuron = Neuron(2, 1, "identity", seed=0)
     with pytest.raises(DivergenceError) as error:

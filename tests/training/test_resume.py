@@ -1,26 +1,27 @@
 """A run continued from its record ends bit for bit where an unbroken one does."""
 
 import copy
-import json
+import tempfile
 
 import numpy as np
 import pytest
 from scipy import sparse
 
 from tests.common import GATE, LECTURE, XOR, fail_at_epoch, flat, problem
-from torch_neuron import Interrupted, Neuron, Run, fit
+from torch_neuron import Interrupted, Neuron, fit, load_run, save
 
 
-def stored(run):
-    arrays, facts = run.to_parts()
-    return Run.from_parts(copy.deepcopy(arrays), json.loads(json.dumps(facts)))
+def stored(model, run):
+    with tempfile.TemporaryDirectory() as folder:
+        save(model, f"{folder}/model", run)
+        return load_run(f"{folder}/model")
 
 
 def assert_same_end(neuron, x, t, first, total, **settings):
     twin = copy.deepcopy(neuron)
     whole = fit(twin, x, t, epochs=total, **settings)
     run = fit(neuron, x, t, epochs=first, **settings)
-    run = fit(neuron, x, t, epochs=total - first, resume=stored(run))
+    run = fit(neuron, x, t, epochs=total - first, resume=stored(neuron, run))
     assert (flat(neuron) == flat(twin)).all()
     assert (run.stop, run.history.tolist()) == (whole.stop, whole.history.tolist())
 
@@ -48,7 +49,7 @@ def test_patience_starts_again_on_new_validation_rows(keep):
 def test_patience_counts_on():
     neuron, held_out = Neuron.from_weights([0], None, "identity"), ([[1]], [0.8])
     run = fit(neuron, [[1]], [1], validation=held_out, lr=0.5, patience=3, epochs=4)
-    run = fit(neuron, [[1]], [1], validation=held_out, resume=stored(run))
+    run = fit(neuron, [[1]], [1], validation=held_out, resume=stored(neuron, run))
     assert (run.stop, run.epochs) == ("plateau", 5)
 
 
@@ -94,7 +95,7 @@ def test_after_ctrl_c(engine, device, monkeypatch):
         fail_at_epoch(patch, 3, KeyboardInterrupt)
         fit(neuron, x, t, epochs=6, **settings)
     assert (caught.value.run.stop, caught.value.run.epochs) == ("interrupted", 3)
-    fit(neuron, x, t, epochs=3, resume=stored(caught.value.run))
+    fit(neuron, x, t, epochs=3, resume=stored(neuron, caught.value.run))
     fit(twin, x, t, epochs=6, **settings)
     assert (flat(neuron) == flat(twin)).all()
 

@@ -19,14 +19,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Self
 
-START = 4096  # the bytes in which a file must show what it is
+START = 4096  # The bytes in which a file must show what it is.
 STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP")  # Ctrl-C, `kill`, and a terminal that is closed
 
 
 class Kind(NamedTuple):
     """A kind of file that we write, and how to recognise an earlier one."""
 
-    name: str  # as it stands in a message, such as "a PNG picture"
+    name: str  # The words for it in a message, such as "a PNG picture".
     recognises: Callable[[BinaryIO], bool]
 
     @classmethod

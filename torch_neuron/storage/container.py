@@ -19,9 +19,9 @@ if TYPE_CHECKING:
 
 FORMAT = "torch_neuron"
 VERSION = 2
-DESCRIPTION = "torch_neuron.description"  # the tensor that holds the model's description
-LONGEST_HEADER = 100_000_000  # safetensors' own limit
-BLANK = "0" * 64  # stands in the checksum's place while the checksum is computed
+DESCRIPTION = "torch_neuron.description"  # The tensor that holds the model's description.
+LONGEST_HEADER = 100_000_000  # This is safetensors' own limit.
+BLANK = "0" * 64  # It stands in the checksum's place while the checksum is computed.
 
 
 class Contents(NamedTuple):

@@ -49,12 +49,12 @@ class RunFacts:
 
     stop: str
     backend: str
-    layers: list[Form]  # as they were trained
-    history: list[str]  # the names of the history's columns
+    layers: list[Form]  # The layers as they were trained.
+    history: list[str]  # The names of the history's columns.
     settings: Settings
     scores: Scores | None
     validation: Scores | None
-    planned: int  # the epoch at which the run was to end
+    planned: int  # The epoch at which the run was to end.
 
     def __post_init__(self) -> None:
         checks.whole("planned", self.planned, 0)
@@ -73,14 +73,14 @@ class Table:
     """What a `TableModel` knows of the table that it learned from."""
 
     encoding: Encoding | None  # None for a LIBSVM file, whose encoding is in tensors
-    sparse: bool  # whether a LIBSVM file's inputs stay sparse
+    sparse: bool  # Whether a LIBSVM file's inputs stay sparse.
     target: Target
     missing: tuple[str, ...]
     training: Evaluation | None
     held_out: Evaluation | None
     needs_float64: bool | None
     class_weight: str | dict[str, float] | None = None
-    scaled: bool = True  # whether a LIBSVM file's features were scaled
+    scaled: bool = True  # Whether a LIBSVM file's features were scaled.
 
     def __post_init__(self) -> None:
         _check_target(self.target)

@@ -26,23 +26,26 @@ def export_onnx(
 ) -> Exported:
     """Write an ONNX file, and return the names of its inputs' columns and its `.dtype`.
 
-    By default that is float32, or float64 if float32 would change the training rows' predictions.
+    By default that is float32. It is float64 if float32 would change the training rows'
+    predictions, or cannot hold a weight.
     """
     if not isinstance(model, TableModel | Model):
         kind = type(model).__name__
         raise ValueError(f"export_onnx takes a Neuron, a Network or a TableModel, not {kind}")
     if find_spec("onnx") is None:
         raise ValueError("ONNX export needs the onnx package: run pip install onnx")
-    from torch_neuron.storage.forward import add_bare_model, add_table_model
-    from torch_neuron.storage.graph import Graph
+    from torch_neuron.storage.forward import graph_of
+    from torch_neuron.storage.graph import TooLargeError
 
-    if dtype is None:
-        dtype = "float64" if needs_float64(model) else "float32"
-    graph = Graph(checks.choice("dtype", dtype_name(dtype), ("float32", "float64")))
-    if isinstance(model, TableModel):
-        add_table_model(graph, model)
+    if dtype is not None:
+        graph = graph_of(model, checks.choice("dtype", dtype_name(dtype), ("float32", "float64")))
+    elif needs_float64(model):
+        graph = graph_of(model, "float64")
     else:
-        add_bare_model(graph, model)
+        try:
+            graph = graph_of(model, "float32")
+        except TooLargeError:
+            graph = graph_of(model, "float64")
     sources = model.sources if isinstance(model, TableModel) else ()
     atomic.write(path, graph.content(), EXPORT, sources)
 

@@ -30,14 +30,23 @@ class Part(NamedTuple):
     is_category: bool = False
 
 
-def add_bare_model(graph: Graph, model: Model) -> None:
+def graph_of(model: Predictor | Model, dtype: str) -> Graph:
+    graph = Graph(dtype)
+    if isinstance(model, Predictor):
+        _add_table_model(graph, model)
+    else:
+        _add_bare_model(graph, model)
+    return graph
+
+
+def _add_bare_model(graph: Graph, model: Model) -> None:
     layers = neurons_of(model)
     x = graph.input("inputs", [f"x{j + 1}" for j in range(layers[0].in_features)])
     z = _output_z(graph, layers, [Part(x)])
     graph.output("output", _activate(graph, layers[-1], z), layers[-1].out_features)
 
 
-def add_table_model(graph: Graph, model: Predictor) -> None:
+def _add_table_model(graph: Graph, model: Predictor) -> None:
     target, last = model.target, model.layers[-1]
     z = _output_z(graph, model.layers, _encode(graph, model.encoding))
     a = graph("Mul", z, last.gain)
@@ -156,14 +165,16 @@ def _resolve_ties(graph: Graph, neuron: Neuron, z: str, size: str) -> str:
 
 def _activate(graph: Graph, neuron: Neuron, z: str) -> str:
     activation = neuron.formulas
-    if not activation.hard:
-        return graph(str(activation.onnx), graph("Mul", z, neuron.gain))
-    if not activation.joint:
+    if activation.hard and not activation.joint:
         comparison = "GreaterOrEqual" if neuron.fire_at_threshold else "Greater"
         return graph("Where", graph(comparison, z, 0.0), 1.0, activation.off)
+    if activation.onnx is None:
+        raise ValueError(f"activation {activation.name!r} has no ONNX operator in its entry")
+    if not activation.hard:
+        return graph(activation.onnx, graph("Mul", z, neuron.gain))
     # Runtimes have this operator in float32 only, so it is given 1 for the largest z and else 0.
     is_largest = graph("Equal", z, graph("ReduceMax", z, axes=[1]))
-    y = graph(str(activation.onnx), graph("Cast", is_largest, to=graph.type_of(np.float32)))
+    y = graph(activation.onnx, graph("Cast", is_largest, to=graph.type_of(np.float32)))
     return graph("Cast", y, to=graph.type_of())
 
 

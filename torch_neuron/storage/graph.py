@@ -7,8 +7,14 @@ from typing import Any
 import numpy as np
 import onnx
 
+from torch_neuron.tensors import Array
+
 OPSETS = {"": 17, "ai.onnx.ml": 3}  # These versions are old enough for runtimes from 2022 on.
 IR_VERSION = 8
+
+
+class TooLargeError(ValueError):
+    """A constant would be infinite in the graph's type."""
 
 
 class Graph:
@@ -18,12 +24,12 @@ class Graph:
     """
 
     def __init__(self, dtype: str) -> None:
-        self.dtype = dtype  # of every floating-point number in the graph
+        self.dtype = dtype  # Every floating-point number in the graph has it.
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[onnx.TensorProto] = []
         self.inputs: list[onnx.ValueInfoProto] = []
         self.outputs: list[onnx.ValueInfoProto] = []
-        self.columns: dict[str, list[str]] = {}  # the names of each input's and output's columns
+        self.columns: dict[str, list[str]] = {}  # The names of each input's and output's columns.
 
     def __call__(self, operator: str, *inputs: Any, **attributes: Any) -> str:
         result = f"{operator}_{len(self.nodes)}"
@@ -36,9 +42,16 @@ class Graph:
         name = f"constant_{len(self.constants)}"
         array = np.asarray(value)
         if array.dtype.kind == "f":
-            array = array.astype(self.dtype)
+            array = self._in_own_dtype(array)
         self.constants.append(onnx.numpy_helper.from_array(array, name))
         return name
+
+    def _in_own_dtype(self, array: Array) -> Array:
+        if not np.isfinite(array).all():
+            raise ValueError("the model has a weight that is NaN or infinite, so it is not written")
+        if float(np.abs(array).max(initial=0)) > float(np.finfo(self.dtype).max):
+            raise TooLargeError(f"the model holds a number that is too large for {self.dtype}")
+        return array.astype(self.dtype)
 
     def type_of(self, dtype: Any = None) -> int:
         """ONNX's code for a NumPy type, by default for the graph's own."""

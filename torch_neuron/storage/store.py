@@ -25,7 +25,7 @@ from torch_neuron.tables.model import TableModel
 from torch_neuron.tables.text import printable
 from torch_neuron.training.run import Run
 
-LONGEST_FAULT = 300  # characters in a message, which may quote a damaged file
+LONGEST_FAULT = 300  # In characters. A message may quote a damaged file.
 
 
 def save(model: TableModel | Model, path: str | PathLike[str], run: Run | None = None) -> None:
@@ -33,6 +33,8 @@ def save(model: TableModel | Model, path: str | PathLike[str], run: Run | None =
     if not isinstance(model, TableModel | Model):
         kind = type(model).__name__
         raise ValueError(f"save takes a Neuron, a Network or a TableModel, not {kind}")
+    if run is not None and not isinstance(run, Run):
+        raise ValueError(f"run must be the Run that fit returned, not {type(run).__name__}")
     sources = model.sources if isinstance(model, TableModel) else ()
     with atomic.uninterrupted():  # Ctrl-C at the last moment must not cost a finished run.
         description, tensors = _pack(model, run)

@@ -11,14 +11,17 @@ import torch
 from torch import Tensor
 
 from torch_neuron.neuron import Neuron
+from torch_neuron.settings import Settings
 from torch_neuron.storage.description import Form, Layer, RunFacts, Table, require
 from torch_neuron.tables.encoding import IndexedEncoding
-from torch_neuron.tensors import Array
+from torch_neuron.tensors import Array, dtype_name
+from torch_neuron.training.history import as_records
 from torch_neuron.training.run import Run, form_of
+from torch_neuron.training.state import State
 
 Tensors = dict[str, Tensor]
 FEATURES = {"indices": "int64", "centre": "float64", "scale": "float64"}
-COUNTS = ("epoch", "updates")  # the history's columns that are always whole numbers
+COUNTS = ("epoch", "updates")  # The history's columns that are always whole numbers.
 
 
 def _tensor(array: Array) -> Tensor:
@@ -33,13 +36,14 @@ def take(tensors: Tensors, name: str, shape: tuple[int, ...], *dtypes: str) -> T
     tensor = tensors.pop(name)
     found = tuple(tensor.shape)
     require(found == shape, f"the tensor {name!r} has the shape {found}, not {shape}")
-    dtype = str(tensor.dtype).removeprefix("torch.")
+    dtype = dtype_name(tensor.dtype)
     require(dtype in dtypes, f"the tensor {name!r} holds {dtype}, not {dtypes[0]}")
     return tensor
 
 
 def pack_layer(index: int, neuron: Neuron) -> tuple[Layer, Tensors]:
     tensors = {}
+    frozen: list[Any] = []
     for name in ("weight", "bias"):
         tensor = getattr(neuron, name)
         if tensor is None:
@@ -47,10 +51,7 @@ def pack_layer(index: int, neuron: Neuron) -> tuple[Layer, Tensors]:
         if not tensor.isfinite().all():
             raise ValueError("the neuron has a weight that is NaN or infinite, so it is not saved")
         tensors[f"layers.{index}.{name}"] = tensor.detach().cpu().contiguous()
-    frozen: list[Any] = []
-    for name in ("weight", "bias"):
-        parameter = getattr(neuron, name)
-        if isinstance(parameter, torch.nn.Parameter) and not parameter.requires_grad:
+        if isinstance(tensor, torch.nn.Parameter) and not tensor.requires_grad:
             frozen.append(name)
     return Layer(**form_of(neuron), frozen=frozen), tensors
 
@@ -93,57 +94,72 @@ def unpack_features(count: int, table: Table, tensors: Tensors) -> IndexedEncodi
 
 
 def pack_run(run: Run) -> tuple[RunFacts, Tensors]:
-    arrays, facts = run.to_parts()
-    described = RunFacts(
+    columns = list(run.history.dtype.names or ())
+    facts = RunFacts(
         stop=run.stop,
         backend=run.backend,
         layers=[Form(**form) for form in run.layers],
-        history=facts["history"],
+        history=columns,
         settings=run.settings,
         scores=run.scores,
         validation=run.validation,
         planned=run.planned,
     )
-    return described, {f"run.{name}": _tensor(array) for name, array in arrays.items()}
-
-
-def _arrays_of_run(facts: RunFacts) -> dict[str, tuple[tuple[int, ...], str]]:
-    """The shape and the type of each array that a run with these facts has."""
-    dtype, settings = facts.layers[0].dtype, facts.settings
-    require(dtype in ("float32", "float64"), f"no run trains in {dtype}")
-    count = sum(form.out_features * (form.in_features + 1) for form in facts.layers)
-    params = (1, count)
-    expected: dict[str, tuple[tuple[int, ...], str]] = {
-        "state.epoch": ((1,), "int64"),
-        "state.params": (params, dtype),
-        "state.change": (params, dtype),
-        "state.clean": ((1,), "bool"),
-        "initial": (params, dtype),
-        "scale": ((1,), "float64"),
-    }
-    if settings.keep == "average":
-        expected["state.total"] = (params, "float64")
-        expected["state.averaged"] = ((1,), "int64")
-    if settings.keep == "best":
-        expected["state.best"] = (params, dtype)
-    if settings.keep == "best" or settings.patience is not None:
-        expected["state.best_score"] = ((1,), "float64")
-        expected["state.best_epoch"] = ((1,), "int64")
-    return expected
+    tensors = {"run.initial": _tensor(run.initial), "run.scale": _tensor(run.scale)}
+    for name in columns:
+        tensors[f"run.history.{name}"] = _tensor(run.history[name])
+    for name, field in run.state._asdict().items():
+        if field is not None:
+            tensors[f"run.state.{name}"] = _tensor(field)
+    return facts, tensors
 
 
 def unpack_run(facts: RunFacts, tensors: Tensors) -> Run:
-    expected = _arrays_of_run(facts)
-    if "run.state.anchor" in tensors:
-        (_, count), dtype = expected["state.params"]
-        expected["state.anchor"] = ((1, 2, count), dtype)
+    dtype = facts.layers[0].dtype
+    require(dtype in ("float32", "float64"), f"no run trains in {dtype}")
+    count = sum(form.out_features * (form.in_features + 1) for form in facts.layers)
+    state = _unpack_state(facts.settings, count, dtype, tensors)
 
-    arrays = {}
-    for name, (shape, dtype) in expected.items():
-        arrays[name] = take(tensors, f"run.{name}", shape, dtype).numpy()
-    epochs = int(arrays["state.epoch"][0])
+    epochs = int(state.epoch[0])
+    columns = {}
     for name in facts.history:
         dtypes = ("int64",) if name in COUNTS else ("float64", "float32", "int64")
-        column = take(tensors, f"run.history.{name}", (epochs,), *dtypes)
-        arrays[f"history.{name}"] = column.numpy()
-    return Run.from_parts(arrays, asdict(facts))
+        columns[name] = take(tensors, f"run.history.{name}", (epochs,), *dtypes).numpy()
+    return Run(
+        stop=facts.stop,
+        settings=facts.settings,
+        history=as_records(columns),
+        scores=facts.scores,
+        validation=facts.validation,
+        backend=facts.backend,
+        layers=[asdict(form) for form in facts.layers],
+        state=state,
+        initial=take(tensors, "run.initial", (1, count), dtype).numpy(),
+        scale=take(tensors, "run.scale", (1,), "float64").numpy(),
+        planned=facts.planned,
+    )
+
+
+def _unpack_state(settings: Settings, count: int, dtype: str, tensors: Tensors) -> State:
+    """The state of one trial with `count` parameters, with the fields that its settings need."""
+    expected: dict[str, tuple[tuple[int, ...], str]] = {
+        "epoch": ((1,), "int64"),
+        "params": ((1, count), dtype),
+        "change": ((1, count), dtype),
+        "clean": ((1,), "bool"),
+    }
+    if settings.keep == "average":
+        expected["total"] = ((1, count), "float64")
+        expected["averaged"] = ((1,), "int64")
+    if settings.keep == "best":
+        expected["best"] = ((1, count), dtype)
+    if settings.keep == "best" or settings.patience is not None:
+        expected["best_score"] = ((1,), "float64")
+        expected["best_epoch"] = ((1,), "int64")
+    if "run.state.anchor" in tensors:
+        expected["anchor"] = ((1, 2, count), dtype)
+
+    fields = {}
+    for name, (shape, field_dtype) in expected.items():
+        fields[name] = take(tensors, f"run.state.{name}", shape, field_dtype).numpy()
+    return State(**fields)

@@ -1,16 +1,14 @@
 """The record of a run: how it ended, its history, and all that is needed to resume it."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
-
-import numpy as np
+from typing import Any
 
 from torch_neuron.checks import counted
 from torch_neuron.neuron import Neuron
 from torch_neuron.settings import Settings
 from torch_neuron.tensors import Array, dtype_name
-from torch_neuron.training.history import Scores, as_records
+from torch_neuron.training.history import Scores
 from torch_neuron.training.snapshots import Snapshots
 from torch_neuron.training.state import State
 from torch_neuron.training.summary import Summary
@@ -81,38 +79,6 @@ class Run:
     def advice(self) -> str:
         """What to try next, if anything."""
         return self.summary.advice
-
-    def to_parts(self) -> tuple[dict[str, Array], dict[str, Any]]:
-        """Named arrays and JSON values, from which `from_parts` makes this run again."""
-        columns = list(self.history.dtype.names or ())
-        arrays = {"initial": self.initial, "scale": self.scale}
-        arrays |= {f"history.{name}": self.history[name] for name in columns}
-        for name, field in self.state._asdict().items():
-            if field is not None:
-                arrays[f"state.{name}"] = field
-        facts = {name: getattr(self, name) for name in ("stop", "backend", "layers", "planned")}
-        facts["history"] = columns
-        for name in ("settings", "scores", "validation"):
-            value = getattr(self, name)
-            facts[name] = None if value is None else asdict(value)
-        return {name: np.array(array, order="C") for name, array in arrays.items()}, facts
-
-    @classmethod
-    def from_parts(cls, arrays: dict[str, Array], facts: dict[str, Any]) -> Self:
-        state = {k.removeprefix("state."): v for k, v in arrays.items() if k.startswith("state.")}
-        return cls(
-            stop=facts["stop"],
-            settings=Settings(**facts["settings"]),
-            history=as_records({name: arrays[f"history.{name}"] for name in facts["history"]}),
-            scores=facts["scores"] and Scores(**facts["scores"]),
-            validation=facts["validation"] and Scores(**facts["validation"]),
-            backend=facts["backend"],
-            layers=facts["layers"],
-            state=State(**state),
-            initial=arrays["initial"],
-            scale=arrays["scale"],
-            planned=facts["planned"],
-        )
 
     def __repr__(self) -> str:
         return f"<Run {self.stop} after {counted(self.epochs, 'epoch')}: {self.scores}>"
