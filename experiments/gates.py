@@ -40,7 +40,7 @@ def draw_boundaries(lab: Lab, neurons: dict[str, Neuron]) -> None:
     panels = plots.canvas(columns=2, rows=2, size=(5.4, 3.6))
     for ax, gate in zip(panels, GATES, strict=True):
         plots.boundary(neurons[gate], INPUTS, GATES[gate], title=gate, ax=ax)
-    lab.save(panels[0], "boundaries.png")
+    lab.save(panels, "boundaries.png")
 
 
 def draw_learning_of_and(lab: Lab) -> None:
@@ -54,7 +54,7 @@ def draw_learning_of_and(lab: Lab) -> None:
     gif = plots.boundary_gif(neuron, INPUTS, targets, path, rows=rows)
     lab.save(gif, "and.gif")
     panels = plots.boundary_strip(neuron, INPUTS, targets, path, rows=rows, frames=12)
-    lab.save(panels[0], "and-frames.png")
+    lab.save(panels, "and-frames.png")
 
 
 def main(lab: Lab) -> None:

@@ -45,7 +45,7 @@ def main(lab: Lab, epochs: int) -> None:
     print("\nWithout a bias the boundary passes through (0, 0), and the true line does not.")
     print("On raw coordinates the bias moves hundreds of times more slowly than the weights.")
     last_panel.remove()
-    lab.save(panels[0], "boundaries.png")
+    lab.save(panels, "boundaries.png")
 
     with_a_bias = {name: runs[name] for name in ("raw, with a bias", "scaled, with a bias")}
     (ax,) = plots.canvas()

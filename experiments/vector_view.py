@@ -43,7 +43,7 @@ def main(lab: Lab) -> None:
     path = [steps[0].before] + [step.after for step in steps]
     rows = [step.row - 1 for step in steps]  # A solution counts rows from 1, and a plot from 0.
     panels = plots.boundary_strip(neuron, INPUTS, TARGETS, path, rows=rows, from_origin=True)
-    lab.save(panels[0], "frames.png")
+    lab.save(panels, "frames.png")
     gif = plots.boundary_gif(neuron, INPUTS, TARGETS, path, rows=rows, from_origin=True)
     lab.save(gif, "turning.gif")
 

@@ -47,7 +47,7 @@ def one_network(lab: Lab) -> None:
     print(f"\n4. Two hidden units, by backpropagation\n{result.verdict}\n  outputs {outputs}")
 
     strip = plots.boundary_strip(network, INPUTS, TARGETS, result, hidden_lines=True)
-    lab.save(strip[0], "network.png")
+    lab.save(strip, "network.png")
     gif = plots.boundary_gif(
         network, INPUTS, TARGETS, result, hidden_lines=True, frames=20, seconds=0.3
     )

@@ -27,6 +27,7 @@ CHOICES = {
 
 # L-BFGS takes all rows at once and finds the length of each step itself, so it needs none of these.
 SGD_ONLY = ("lr", "momentum", "batch_size", "shuffle", "schedule")
+# These go back to their defaults when the optimizer changes.
 OF_THE_OPTIMIZER = (*SGD_ONLY, "keep", "epochs", "decay_on", "backend")
 LBFGS_EPOCHS = 1000  # The most iterations, unless `epochs` is given.
 
@@ -43,12 +44,12 @@ GRID: dict[str, Callable[[object], float]] = {
 class Settings:
     """How to train. Impossible values raise `ValueError`."""
 
-    rule: str | None = None  # None: the activation's default
+    rule: str | None = None  # None stands for the activation's default rule.
     method: str = "manual"
     lr: float = 0.1
     momentum: float = 0.0
     epochs: int = 100
-    batch_size: int | None = 1  # None: all rows at once
+    batch_size: int | None = 1  # None stands for all rows at once.
     shuffle: bool = True
     seed: int = 0
     weight_decay: float = 0.0
@@ -73,7 +74,7 @@ class Settings:
             clean["goal"] = checks.number("goal", self.goal, least=0)
         if self.patience is not None:
             clean["patience"] = checks.whole("patience", self.patience, 1)
-        vars(self).update(clean)
+        vars(self).update(clean)  # A frozen dataclass allows no plain assignment.
         for name, valid in CHOICES.items():
             checks.choice(name, getattr(self, name), valid)
         if self.method == "autograd" and self.backend in ("numba", "triton"):
@@ -109,8 +110,10 @@ class Settings:
         """
         for name in changes:
             checks.choice("setting", name, NAMES)
-        asks_for_sgd = any(name in changes for name in SGD_ONLY) or changes.get("keep") == "average"
-        optimizer = changes.get("optimizer", "sgd" if asks_for_sgd else self.optimizer)
+        optimizer = self.optimizer
+        if any(name in changes for name in SGD_ONLY) or changes.get("keep") == "average":
+            optimizer = "sgd"
+        optimizer = changes.get("optimizer", optimizer)
         if optimizer == self.optimizer:
             return replace(self, **changes)
 
@@ -119,7 +122,8 @@ class Settings:
             reset["epochs"] = LBFGS_EPOCHS
         if self.decay_on != Settings.decay_on:
             reset["weight_decay"] = 0.0  # On other weights, the same number is another penalty.
-        return replace(self, **(reset | {"optimizer": optimizer} | changes))
+        reset["optimizer"] = optimizer
+        return replace(self, **(reset | changes))
 
 
 NAMES = tuple(field.name for field in fields(Settings))

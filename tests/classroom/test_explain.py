@@ -407,3 +407,9 @@ def test_a_word_processors_quotes_are_read(tmp_path):
 def test_choosing_columns_asks_for_a_table(cli):
     command = "explain", EXAMPLES / "homework.toml", "--columns", "y,w1", "--places", 3
     assert "step  output     w1\n   1   0.574  0.447\n" in cli(*command).out
+
+
+def test_the_web_page_draws_a_boundary_only_between_classes():
+    neuron, x = Neuron.from_weights([0.1, 0.2], 0.1, "identity"), [[0, 0], [0, 1], [1, 0]]
+    assert "The boundary" in explain(neuron, x, [0, 1, 1], epochs=1).html()
+    assert "The boundary" not in explain(neuron, x, [0.2, 3, 7.5], epochs=1).html()

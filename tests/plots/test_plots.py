@@ -236,3 +236,23 @@ def test_without_axes_a_pyplot_figure_is_opened():
 def test_mistakes_are_named(draw, message):
     with pytest.raises(ValueError, match=message):
         draw()
+
+
+def test_a_strip_is_saved_as_it_is_returned(tmp_path):
+    strip = plots.boundary_strip(STEP, BITS, AND, PATH, frames=2)
+    plots.save(strip, tmp_path / "whole.png")
+    plots.save(strip[0], tmp_path / "panel.png")
+    assert (
+        pyplot.imread(tmp_path / "whole.png").shape == pyplot.imread(tmp_path / "panel.png").shape
+    )
+
+
+def test_a_surface_takes_one_run_without_a_label():
+    run = fit(Neuron.from_weights([1], 0), [0, 1], [0, 1], epochs=3)
+    ax = plots.error_surface(Neuron.from_weights([1], 0), [0, 1], [0, 1], run, ax=new())
+    assert ax.lines[0].get_xdata().tolist() == [1, *run.history["w1"]]
+
+
+def test_a_curve_needs_a_place_for_each_number():
+    with pytest.raises(ValueError, match=r"x has shape \(2,\), but a curve has shape \(3,\)"):
+        plots.error_curve([1, 2, 3], x=[1, 2], ax=new())

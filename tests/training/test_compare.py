@@ -93,6 +93,11 @@ def test_a_fault_in_the_last_short_batch_is_placed(monkeypatch):
     assert result.parted_at == (1, 3)
 
 
+def test_runs_that_diverge_at_once_do_not_claim_to_agree():
+    result = compare(*problem("identity"), lr=1e200)
+    assert str(result).startswith("Both methods diverge, so no update was compared. Try a lower lr")
+
+
 def test_compare_leaves_the_neuron_alone(device):
     neuron, x, t = problem("tanh", device=device)
     before = flat(neuron)

@@ -30,7 +30,7 @@ class Lab:
     def save(self, picture: Any, name: str) -> None:
         """Write a picture into the folder, and show it in TensorBoard.
 
-        A panel stands for its whole figure.
+        A panel, or a list of panels, stands for its whole figure.
         """
         plots.save(picture, self.folder / name, log_dir=self.folder)
 

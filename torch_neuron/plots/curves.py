@@ -107,6 +107,8 @@ def _series_of_numbers(label: object, curve: Any, x: Any) -> Series:
     if values.ndim != 1:
         raise ValueError(f"a curve must be one number an iteration, not shape {values.shape}")
     places = np.arange(1, len(values) + 1) if x is None else as_array("x", x)
+    if places.shape != values.shape:
+        raise ValueError(f"x has shape {places.shape}, but a curve has shape {values.shape}")
     return Series(label, places, values)
 
 

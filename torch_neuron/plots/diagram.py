@@ -64,18 +64,22 @@ class Drawing(NamedTuple):
 def lay_out(layers: Sequence[LayerOfUnits]) -> Drawing:
     """The shapes of a diagram whose first layer holds the inputs."""
     has_bias = any(unit.bias for layer in layers for unit in layer.units)
-    is_lone = len(layers) == 2 and len(layers[1].units) == 1
-    spacings = [120 if is_lone else 190 if has_bias else 160] * len(layers)
-    tallest = max(len(layer.units) * gap for layer, gap in zip(layers, spacings, strict=True))
+    spacing = 190 if has_bias else 160  # Between the centres of two units of a layer.
+    is_one_neuron = len(layers) == 2 and len(layers[1].units) == 1
+    if is_one_neuron:
+        spacing = 120
+    tallest = spacing * max(len(layer.units) for layer in layers)
     height = 40 + max(tallest, 230 if has_bias else 160)
     drawing = Drawing(0, height, [], [], [])
 
     x = INPUT_RADIUS + 10.0
     sources: list[Point] = []
     source_radius = 0
-    for number, (layer, spacing) in enumerate(zip(layers, spacings, strict=True)):
-        radius, count = RADIUS if number else INPUT_RADIUS, len(layer.units)
-        if number:
+    for number, layer in enumerate(layers):
+        count = len(layer.units)
+        radius = INPUT_RADIUS
+        if number > 0:
+            radius = RADIUS
             x += 250 if count == 1 else 340
         middle = (height + 40) / 2 + (10 if has_bias else 0)
         centres = [(x, middle + (i - (count - 1) / 2) * spacing) for i in range(count)]

@@ -60,7 +60,7 @@ def _encoded(picture: Axes | Figure | Gif, ending: str) -> bytes:
 
 
 def save(
-    picture: Axes | Figure | Gif,
+    picture: Axes | list[Axes] | Figure | Gif,
     path: str | PathLike[str] | None = None,
     *,
     log_dir: str | PathLike[str] | None = None,
@@ -73,6 +73,8 @@ def save(
     """
     if path is None and log_dir is None:
         raise ValueError("save needs a path, a log_dir or both")
+    if isinstance(picture, list):  # The panels of a strip or a canvas share their figure.
+        picture = picture[0]
     formats = ("gif",) if isinstance(picture, Gif) else STILL
     logged = formats[0]  # TensorBoard shows a PNG or a GIF.
     ending = logged if path is None else check_file(path, formats)

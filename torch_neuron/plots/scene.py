@@ -125,7 +125,9 @@ def _cutoff(last: Neuron, data: Data) -> float:
     """The target that lies halfway between off and on."""
     if data.cutoff is not None:
         return data.cutoff
-    if data.targets is not None and isfinite(last.formulas.high):
+    if data.targets is None:
+        raise ValueError("a boundary needs targets, which say the class of each row")
+    if isfinite(last.formulas.high):
         return (last.formulas.off + 1) / 2  # Textbooks often give a sigmoid 0.1 and 0.9.
     raise ValueError("a boundary needs targets that are classes; a regression has none")
 

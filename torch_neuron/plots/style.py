@@ -16,7 +16,7 @@ WIDTH, HEIGHT = 6.6, 4.8  # Of one panel, in inches.
 MOST_MARKERS = 30  # A line with more points has a marker on only some of them.
 # Users' names are shown as they are, never read as mathtext or TeX.
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
-UNDRAWABLE = ("Cc", "Cs", "Cn")  # Unicode's control characters, half characters and unused codes
+UNDRAWABLE = ("Cc", "Cs", "Cn")  # Control characters, half characters and unused codes.
 LONGEST_TEXT = 200  # A picture grows to hold its labels, so longer ones are cut.
 
 

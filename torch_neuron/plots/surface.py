@@ -29,7 +29,7 @@ def error_surface(
     neuron: Model,
     inputs: Any,
     targets: Any,
-    paths: Mapping[Any, Any],
+    paths: Any,
     *,
     rule: str | None = None,
     margin: float = 0.0,
@@ -39,9 +39,12 @@ def error_surface(
     """The mean loss over two parameters, with the paths that training took on it.
 
     `neuron` is the untrained neuron or network, where every path starts. It has two parameters, or
-    all but two are frozen. `paths` gives, by label, a `Run` or the parameters after each step. The
-    loss is that of `rule`, by default the first run's or else the activation's.
+    all but two are frozen. A path is a `Run` or the parameters after each step, and several are a
+    dict by their labels. The loss is that of `rule`, by default the first run's or else the
+    activation's.
     """
+    if not isinstance(paths, Mapping):
+        paths = {"training": paths}
     runs = [path for path in paths.values() if isinstance(path, Run)]
     if rule is None and runs:
         rule, margin = runs[0].settings.rule, runs[0].settings.margin

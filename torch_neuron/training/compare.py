@@ -52,6 +52,8 @@ class Comparison:
         if self.parted_at is not None:
             epoch, update = self.parted_at
             return f"Manual and autograd part at update {update} of epoch {epoch}: {gap}."
+        if self.manual.stop == self.autograd.stop == "diverged" and not self.manual.epochs:
+            return f"Both methods diverge, so no update was compared. {self.manual.advice}"
         text = f"Manual and autograd agree over {counted(self.manual.epochs, 'epoch')}: {gap}."
         if self.drift > NOTABLE_DRIFT * np.abs(self.manual.state.params).max():
             text += (
@@ -199,8 +201,9 @@ def _relative_tolerance(job: Job) -> float:
     """Rounding in z comes back in dw multiplied by about lr·‖x‖², which may be large."""
     sample_weight = job.data.sample_weight
     heaviest = 1 if sample_weight is None else float(sample_weight.max())
+    gain = job.last.gain
     squared_norm = job.data.counted_radius**2 + 1
-    amplification = float(job.lr[0]) * job.last.gain**2 * squared_norm * heaviest
+    amplification = float(job.lr[0]) * gain * gain * squared_norm * heaviest
     return max(TOLERANCE, 16 * torch.finfo(job.dtype).eps * amplification)
 
 

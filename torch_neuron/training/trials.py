@@ -160,6 +160,7 @@ class Sweep:
 
     def summary(self, most: int = 10) -> str:
         """The `most` best trials, and with several seeds the best settings, as text."""
+        most = checks.whole("most", most, 1)
         stops, counts = np.unique(self.table["stop"], return_counts=True)
         endings = ", ".join(f"{count:,} {stop}" for stop, count in zip(stops, counts, strict=True))
         keys = ", then ".join(self.ranked_by)

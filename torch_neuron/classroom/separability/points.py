@@ -13,8 +13,8 @@ from scipy.linalg import qr, solve_triangular
 
 from torch_neuron.tensors import Array
 
-EPS = 2.0**-52  # the gap between 1 and the next float64
-SAMPLE = 2000  # rows from which a column's typical value is taken
+EPS = 2.0**-52  # The gap between 1 and the next float64.
+SAMPLE = 2000  # A column's typical value is taken from so many rows.
 INDEPENDENT = 1e-5  # A column that is nearer than this to a sum of others counts as following them.
 
 
@@ -25,7 +25,7 @@ def evenly(values: Array, most: int) -> Array:
 
 class Points:
     def __init__(self, written: Array, bias: bool) -> None:
-        self.written = written  # in the user's own type
+        self.written = written  # The rows in the user's own type.
         self.x = written.astype(float, copy=False)
         self.bias = bias
         # A bias can take up any shift, so each column is centred on a value near its median.
@@ -53,7 +53,7 @@ class Points:
         """How far each cell of `centred` may be from the truth, with its part in a sum's error."""
         is_narrow = self.written.dtype.kind == "f" and self.written.itemsize < 8
         stored = self.written if is_narrow else self.x
-        gap = np.spacing(np.abs(stored)).astype(float, copy=False)  # to the next float
+        gap = np.spacing(np.abs(stored)).astype(float, copy=False)  # The gap to the next float.
         is_exact = (gap <= 1) & (self.x == np.rint(self.x))  # A whole number is held exactly.
         gap[is_exact] = 0
         # A decimal is within half a gap of its float, and each operation of the sum adds an EPS.

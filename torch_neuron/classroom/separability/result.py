@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from torch_neuron.checks import counted
 from torch_neuron.tensors import Array
 
 WIDTH = 96
 HALVES = (Fraction(1, 2),) * 2
-SHOWN = 8  # rows, or values of a row, that a sentence spells out
+SHOWN = 8  # A sentence spells out so many rows, or values of a row.
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,13 +46,13 @@ class Separability:
     """
 
     separable: bool | None
-    label: object = None  # of the class that is on
-    members: Array | None = None  # whether each row is in it
+    label: object = None  # The label of the class that is on.
+    members: Array | None = None  # Whether each row is in it.
     weights: Array | None = None
     bias: float | None = None
     margin: float | None = None
     radius: float | None = None
-    widest: bool | None = None  # whether no weights have a larger margin, to six digits
+    widest: bool | None = None  # Whether no weights have a larger margin, to six digits.
     on: Mixture | None = None
     off: Mixture | None = None
     through_origin: bool = False
@@ -133,7 +134,11 @@ class Separability:
 
     def _separated(self, names: Sequence[str] | None) -> str:
         assert self.weights is not None and self.bound is not None
-        names = names or [f"w{j + 1}" for j in range(len(self.weights))]
+        count = len(self.weights)
+        if names is None:
+            names = [f"w{j + 1}" for j in range(count)]
+        if len(names) != count:
+            raise ValueError(f"feature_names needs one name for each of {counted(count, 'input')}")
         names = [name if name.isprintable() else repr(name) for name in names]
         named = list(zip(names, self.weights, strict=True))
         if self.bias is not None:

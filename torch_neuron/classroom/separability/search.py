@@ -25,8 +25,8 @@ class Coordinates(NamedTuple):
 
     rows: Array
     points: Points
-    scale: Array  # what each column was divided by
-    transforms: tuple[Array, ...]  # the matrices that the rows have been multiplied by since
+    scale: Array  # What each column was divided by.
+    transforms: tuple[Array, ...]  # The matrices that the rows have been multiplied by since.
 
     @classmethod
     def balanced(cls, points: Points) -> Self:
@@ -79,8 +79,8 @@ def _same_size(rows: Array) -> Array:
 
 class Proposal(NamedTuple):
     direction: Array  # It separates the rows, if any does.
-    support: Array  # the rows that lie at the margin or, where there is none, that cancel
-    seen: Array  # all the rows that the solver was given
+    support: Array  # The rows that lie at the margin or, where there is none, that cancel.
+    seen: Array  # All the rows that the solver was given.
     widest_margin: float  # No direction of length 1 has a wider one.
 
 

@@ -12,11 +12,11 @@ import numpy as np
 from torch_neuron.classroom.separability.points import EPS, Points
 from torch_neuron.tensors import Array
 
-TINY = 2.0**-1074  # the smallest float64
+TINY = 2.0**-1074  # The smallest float64.
 FEW = 24  # Up to this many rows, a mixture is always worked out in fractions.
-MOST_WORK = 5e8  # of exact arithmetic, in products of machine words
+MOST_WORK = 5e8  # The limit on exact arithmetic, in products of machine words.
 
-Shares = dict[int, Fraction | float]  # by row; empty where there is no proof
+Shares = dict[int, Fraction | float]  # Each row's share. It is empty where there is no proof.
 
 
 def margin(points: Points, signs: Array, v: Array) -> float:
@@ -109,7 +109,7 @@ def _solution(system: Array) -> Array | None:
     This is Bareiss's form of it, in which every division is exact and the numbers grow slowly.
     """
     table = system.copy()
-    unknown_of: dict[int, int] = {}  # the unknown that each equation has been solved for
+    unknown_of: dict[int, int] = {}  # The unknown that each equation has been solved for.
     last_pivot = 1
     work = 0.0
     for unknown in range(table.shape[1]):

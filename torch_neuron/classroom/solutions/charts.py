@@ -13,6 +13,7 @@ from torch_neuron.classroom.digits import show
 from torch_neuron.classroom.exercise import Exercise
 from torch_neuron.engines import reference
 from torch_neuron.engines.batches import tensor
+from torch_neuron.engines.contract import Job
 from torch_neuron.plots.style import COLOURS
 from torch_neuron.tensors import Array
 
@@ -91,7 +92,8 @@ class Curve:
         """What all steps share. Each step's chart refers to it, which keeps the page small."""
         values = np.array(list(self.errors.values()))
         points = self.frame.pixels(np.array(list(self.errors)), values)
-        content = self.frame.axes("step", self.name, True, bool((values % 1 == 0).all()))
+        are_counts = bool((values % 1 == 0).all())
+        content = self.frame.axes("step", self.name, whole_x=True, whole_y=are_counts)
         if self.goal is not None:
             down = self.frame.pixels(0, self.goal)[1]
             content += f'<path class="goal" d="M{LEFT} {down:.1f}H{RIGHT}"/>'
@@ -108,43 +110,59 @@ class Curve:
         return _figure("The error curve", content, caption[0].upper() + caption[1:])
 
 
+def has_boundary(exercise: Exercise) -> bool:
+    """Whether the problem has two inputs and is not a regression, whose targets are no classes."""
+    data, activation = exercise.job.data, exercise.job.last.activation
+    is_regression = data.targets is not None and data.cutoff is None and np.isinf(activation.high)
+    return exercise.layers[0].inputs == 2 and not is_regression
+
+
+def _frame_around(points: Array) -> Frame:
+    if not np.ptp(points, axis=0).any():  # A lone row has no scale, so the origin is taken in.
+        points = np.vstack([points, -points])
+    middle = (points.max(0) + points.min(0)) / 2
+    half = 0.85 * np.ptp(points, axis=0)
+    half = np.where(half > 0, half, half.max() or 1.0)
+    low, high = middle - half, middle + half
+    return Frame((low[0], high[0]), (low[1], high[1]))
+
+
+def _classes_of_rows(job: Job) -> Array:
+    data = job.data
+    if data.targets is None:
+        return np.zeros(data.rows, int)
+    if data.classes:
+        return data.targets[:, 0].astype(int)
+    if job.last.outputs > 1:
+        return np.asarray(data.targets.argmax(1))
+    cutoff = (job.last.activation.off + 1) / 2 if data.cutoff is None else data.cutoff
+    return (data.targets[:, 0] > cutoff).astype(int)
+
+
 class Boundary:
     """The rows of a problem with two inputs, and the regions in which each output is on."""
 
     def __init__(self, exercise: Exercise) -> None:
         self.exercise = exercise
         job = exercise.job
-        rows = slice(0, MOST_POINTS)
-        self.x = job.data.inputs[rows].toarray() if job.data.sparse else job.data.inputs[rows]
-        self.x = np.asarray(self.x, float)
-        # A lone row says nothing of the scale, so then the view takes in the origin.
-        seen = self.x if np.ptp(self.x, axis=0).any() else np.vstack([self.x, -self.x])
-        middle, half = (seen.max(0) + seen.min(0)) / 2, 0.85 * np.ptp(seen, axis=0)
-        half = np.where(half > 0, half, half.max() or 1.0)
-        low, high = middle - half, middle + half
-        self.frame = Frame((low[0], high[0]), (low[1], high[1]))
-        self.across, self.up = np.meshgrid(*np.linspace(low, high, GRID).T)
+        inputs = job.data.inputs[:MOST_POINTS]
+        self.x = np.asarray(inputs.toarray() if job.data.sparse else inputs, float)
+        self.classes = _classes_of_rows(job)[:MOST_POINTS]
+        self.frame = _frame_around(self.x)
+        across, up = np.linspace(*self.frame.x, GRID), np.linspace(*self.frame.y, GRID)
+        self.across, self.up = np.meshgrid(across, up)
 
-        activation, targets = job.last.activation, job.data.targets
-        cutoff = (activation.off + 1) / 2 if job.data.cutoff is None else job.data.cutoff
         # A bounded activation changes sides at z = 0, and a linear one halfway between the targets.
-        self.level = (job.data.cutoff or 0) / job.last.gain if np.isinf(activation.high) else 0.0
-        self.classes = np.zeros(len(self.x), int)
-        if targets is not None and job.data.classes:
-            self.classes = targets[rows, 0].astype(int)
-        elif targets is not None:
-            is_one_output = job.last.outputs == 1
-            self.classes = (
-                (targets[rows, 0] > cutoff).astype(int)
-                if is_one_output
-                else targets[rows].argmax(1)
-            )
+        self.boundary_z = 0.0
+        if np.isinf(job.last.activation.high) and job.data.cutoff is not None:
+            self.boundary_z = job.data.cutoff / job.last.gain
 
     def definition(self) -> str:
-        names = [
-            self.exercise.columns.heading(self.exercise.columns.by_name[n]) for n in ("x1", "x2")
-        ]
-        parts = [self.frame.axes(names[0], names[1])]
+        """What all steps share: the axes and the rows."""
+        columns = self.exercise.columns
+        x_name = columns.heading(columns.by_name["x1"])
+        y_name = columns.heading(columns.by_name["x2"])
+        parts = [self.frame.axes(x_name, y_name)]
         for (x, y), label in zip(self.frame.pixels(*self.x.T), self.classes, strict=True):
             shape, colour = SHAPES[label % len(SHAPES)], COLOURS[label % len(COLOURS)]
             place = f"translate({x:.1f} {y:.1f})"
@@ -156,21 +174,23 @@ class Boundary:
         content = ""
         for label, score in self._scores(params).items():
             contours: Any = contour_generator(self.across, self.up, score, fill_type="OuterOffset")
-            rings = [
-                ring
-                for points, starts in zip(*contours.filled(0, np.inf), strict=True)
-                for ring in np.split(points, starts[1:-1])
-            ]
+            rings = []
+            for points, starts in zip(*contours.filled(0, np.inf), strict=True):
+                rings += np.split(points, starts[1:-1])
             colour = COLOURS[label % len(COLOURS)]
             content += f'<path class="region" fill="{colour}" d="{self._paths(rings)}"/>'
             content += f'<path class="boundary" d="{self._paths(contours.lines(0))}"/>'
-        has_moved = before is not None and not np.array_equal(before, params)
-        for score in self._scores(before).values() if before is not None and has_moved else ():
-            lines: Any = contour_generator(self.across, self.up, score).lines(0)
-            content += f'<path class="boundary old" d="{self._paths(lines)}"/>'
+        has_moved = False
+        if before is not None and not np.array_equal(before, params):
+            has_moved = True
+            for score in self._scores(before).values():
+                lines: Any = contour_generator(self.across, self.up, score).lines(0)
+                content += f'<path class="boundary old" d="{self._paths(lines)}"/>'
         content += '<use href="#rows"/>'
-        for x, y in self.frame.pixels(*self.x[rows.start - 1 : rows.stop - 1].T) if rows else ():
-            content += f'<circle class="ring" cx="{x:.1f}" cy="{y:.1f}" r="13"/>'
+        if rows:
+            ringed = self.x[rows.start - 1 : rows.stop - 1]  # A step counts its rows from 1.
+            for x, y in self.frame.pixels(*ringed.T):
+                content += f'<circle class="ring" cx="{x:.1f}" cy="{y:.1f}" r="13"/>'
 
         is_one_output = self.exercise.job.last.outputs == 1
         caption = "Shaded: the output is on" if is_one_output else "Shaded by the largest output"
@@ -188,7 +208,7 @@ class Boundary:
         signals = reference.forward(self.exercise.setup, tensor(job, params), grid)
         z = signals[-1].z.double().nan_to_num().numpy().reshape(GRID, GRID, -1)
         if job.last.outputs == 1:
-            return {1: z[..., 0] - self.level}
+            return {1: z[..., 0] - self.boundary_z}
         winners = np.unique(z.argmax(-1)).tolist()
         return {unit: z[..., unit] - np.delete(z, unit, -1).max(-1) for unit in winners}
 

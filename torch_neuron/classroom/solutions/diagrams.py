@@ -51,8 +51,10 @@ class Diagram:
 
     def _number(self, value: float) -> str:
         rounded = float(on_paper(np.array(value), self.places))
-        is_lost = rounded == 0 and value != 0 and self.places == PLACES
-        return (f"{value:.1e}" if is_lost else show(rounded + 0.0)).replace("-", "−")
+        text = show(rounded + 0.0)  # Adding 0 turns −0 into 0.
+        if rounded == 0 and value != 0 and self.places == PLACES:
+            text = f"{value:.1e}"
+        return text.replace("-", "−")
 
     def _symbol(self, symbol: str) -> str:
         """A symbol with subscripts, and without its layer, which the diagram shows."""
@@ -94,11 +96,10 @@ class Diagram:
         bias = self._weight(number, unit, layer.inputs)
         if layer.threshold:
             threshold = f"{self.columns.constant('threshold')} {self._number(layer.threshold)}"
-            bias = (
-                Weight(threshold)
-                if bias is None
-                else bias._replace(text=f"{threshold}, {bias.text}")
-            )
+            if bias is None:
+                bias = Weight(threshold)
+            else:
+                bias = bias._replace(text=f"{threshold}, {bias.text}")
         delta = "" if self.step is None else value("delta")
         if number < len(self.exercise.layers) - 1:
             inside = [*value("net").split(" = "), *value("output").split(" = ")]

@@ -25,7 +25,10 @@ if TYPE_CHECKING:
 
     from torch_neuron.plots import Gif
 
-IN_FULL, IN_TABLE, IN_CSV = Extent(48, 12, 4), Extent(200, 40, 10), Extent(1000, 100, 100)
+# How many steps each form of a solution shows.
+IN_FULL = Extent(whole=48, first=12, last=4)
+IN_TABLE = Extent(whole=200, first=40, last=10)
+IN_CSV = Extent(whole=1000, first=100, last=100)
 MOST_HELD = 200_000  # Steps × the values of one, unless the user asks for more.
 
 
@@ -64,13 +67,20 @@ def explain(
     if first is not None or last is not None:
         first, last = checks.whole("first", first or 0, 0), checks.whole("last", last or 0, 0)
         extent = Extent(first + last, first, last)
-    asked: dict[str, Any] = {"places": places, "steps": steps, "columns": columns, "names": names}
-    exercise = Exercise(neuron, inputs, targets, sample_weight=sample_weight, **asked, **settings)
-    chain_rule, decimals = (
-        checks.flag("chain_rule", chain_rule),
-        checked_places("decimals", decimals),
+    exercise = Exercise(
+        neuron,
+        inputs,
+        targets,
+        places=places,
+        steps=steps,
+        columns=columns,
+        names=names,
+        sample_weight=sample_weight,
+        **settings,
     )
-    return Solution(Working(exercise, chain_rule, decimals), checks.flag("table", table), extent)
+    chain_rule = checks.flag("chain_rule", chain_rule)
+    working = Working(exercise, chain_rule, checked_places("decimals", decimals))
+    return Solution(working, checks.flag("table", table), extent)
 
 
 class Solution:
@@ -90,10 +100,11 @@ class Solution:
         self.handout = Handout(working, self._result, cut_to_size=extent is None)
 
         self.steps, self.total = self._result.steps, self._result.total
-        run = None if self._result.ending is None else self._result.ending.run
-        self.epochs = 0 if run is None else run.epochs
-        self.stop = "max_epochs" if run is None else run.stop
-        self.curve = None if run is None else run.history
+        self.epochs, self.stop, self.curve = 0, "max_epochs", None  # A forward pass has no run.
+        if self._result.ending is not None:
+            run = self._result.ending.run
+            self.epochs, self.stop, self.curve = run.epochs, run.stop, run.history
+
         final = matrices(job.layers, self._result.final)
         self.weights = [matrix[:, :-1] for matrix in final]
         layers = zip(job.layers, final, strict=True)

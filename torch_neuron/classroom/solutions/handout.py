@@ -50,7 +50,7 @@ def description(exercise: Exercise) -> str:
     sentences = []
     for number, layer in enumerate(layers):
         title = "Output layer" if number == len(layers) - 1 else f"Hidden layer {number + 1}"
-        units = f"{layer.outputs} {layer.activation.name} unit{'s' if layer.outputs > 1 else ''}"
+        units = counted(layer.outputs, f"{layer.activation.name} unit")
         sentences.append(f"{title}: {', '.join([units, *own_numbers(number)])}.")
     if facts:
         sentences.append(f"Backpropagation with the {', '.join(facts)}.")
@@ -85,7 +85,7 @@ class Handout:
             return step
         values = dict(step.values)
         for stage in values.keys() - {*GIVEN, "sample_weight"}:
-            values[stage] = on_paper(values[stage], decimals) + 0.0
+            values[stage] = on_paper(values[stage], decimals) + 0.0  # Adding 0 turns −0 into 0.
         return replace(step, values=values)
 
     def shown(self, extent: Extent) -> Iterator[Step | range]:
@@ -103,11 +103,8 @@ class Handout:
             yield range(done + 1, total + 1)
 
     def notes(self) -> str:
-        notes, places, decimals = (
-            [description(self.exercise)],
-            self.exercise.places,
-            self.working.decimals,
-        )
+        places, decimals = self.exercise.places, self.working.decimals
+        notes = [description(self.exercise)]
         if places is not None:
             notes.append(f"Each value is rounded to {counted(places, 'place')} before it is used.")
         if decimals is not None:
@@ -154,8 +151,9 @@ class Handout:
 
         # If an epoch is one step, the stop test is on this very step's values, so it follows them.
         test = self._stop_test(step.epoch) if step.row == 1 else []
-        before, after = ([], test) if job.batches == 1 else (test, [])
-        update = [*after, *update_lines(working, step)]
+        before, update = test, list(update_lines(working, step))
+        if job.batches == 1:
+            before, update = [], test + update
         if len(step.rows) == 1:
             place = f" (epoch {step.epoch}, row {step.row})" if job.data.rows > 1 else ""
             heading = Heading(f"Step {step.step}{place}: {self._givens(step, 0)}")
@@ -179,7 +177,8 @@ class Handout:
         if job.data.rows * job.last.outputs > 1:
             name = f"{'mean' if settings.goal_on == 'loss' else 'largest'} {name}"
         if epoch > ending.run.epochs:
-            relation, remark = "<" if value < goal else "≤", "the goal is met, so stop"
+            relation = "<" if value < goal else "≤"
+            remark = "the goal is met, so stop"
         elif value < goal and job.rule.mistake_driven:  # Zero weights have no loss.
             relation, remark = "<", "a row is still wrong, so go on"
         else:
@@ -220,9 +219,10 @@ class Handout:
             for line in range(len(step.rows)):
                 values = [step.cell(column, line) for column in columns]
                 rows.append(["" if value is None else show(value) for value in values])
-            unmade = [i for i, c in enumerate(columns) if c.stage and c.stage not in step.values]
-            if unmade:
-                rows[-1][unmade[0]] = "stops"
+            for place, column in enumerate(columns):
+                if column.stage and column.stage not in step.values:
+                    rows[-1][place] = "stops"  # The step ended before it came to this column.
+                    break
         header = [self.columns.heading(column) for column in columns]
         return Table([name.replace("delta", "δ") for name in header], rows)
 
@@ -247,8 +247,7 @@ class Handout:
                 f"Diverged in epoch {ending.run.epochs + 1:,}: the weights grow without bound."
             )
         elif ending.run.stop == "max_epochs":
-            epochs = ending.run.epochs
-            verdict = f"These are the weights after {epochs:,} epoch{'' if epochs == 1 else 's'}."
+            verdict = f"These are the weights after {counted(ending.run.epochs, 'epoch')}."
             if self.exercise.settings.goal is not None:
                 verdict += " The goal is not met yet."
         return [Heading(title), lines, verdict]

@@ -24,8 +24,8 @@ class Extent(NamedTuple):
 
 
 class Result(NamedTuple):
-    steps: list[Step]  # Those that can be shown,
-    total: int  # of so many in all.
+    steps: list[Step]  # Those that can be shown.
+    total: int  # How many steps there are in all.
     final: Array  # The parameters that the solution ends with.
     ending: Ending | None  # A forward pass has none.
     goal_tests: dict[int, float]  # The goal's measure before each epoch that is shown.
@@ -48,9 +48,7 @@ def solve(exercise: Exercise, extent: Extent) -> Result:
         checkpoint = advance(training, ending.checkpoint, total - extent.last)
         steps += worked_steps(exercise, checkpoint, total)
     if ending.closing and steps and steps[-1].step == total:
-        values = steps[-1].values
-        update = ("gradient", "dw", "change", "after")
-        steps[-1] = replace(steps[-1], values={k: v for k, v in values.items() if k not in update})
+        steps[-1] = _without_update(steps[-1])
 
     final = ending.run.state.kept[0]
     if total < ending.run.epochs * exercise.job.batches:  # The steps asked for end inside an epoch.
@@ -63,15 +61,23 @@ def solve(exercise: Exercise, extent: Extent) -> Result:
     return Result(steps, total, final, ending, _goal_tests(training, ending, steps, final))
 
 
+def _without_update(step: Step) -> Step:
+    """The step that finds the goal met, and so stops after its δ."""
+    update = ("gradient", "dw", "change", "after")
+    values = {stage: value for stage, value in step.values.items() if stage not in update}
+    return replace(step, values=values)
+
+
 def _goal_tests(
     training: Training, ending: Ending, steps: list[Step], final: Array
 ) -> dict[int, float]:
     job, settings, epochs = training.job, training.settings, ending.run.epochs
     if settings.goal is None or settings.keep != "last":
         return {}
-    starts = {
-        step.epoch: step["before"] for step in steps if step.row == 1 and step.epoch <= epochs
-    }
+    starts = {}  # The parameters at the start of each epoch.
+    for step in steps:
+        if step.row == 1 and step.epoch <= epochs:
+            starts[step.epoch] = step["before"]
     if ending.goal_met and not ending.cut_short:
         starts[epochs + 1] = final
     if not starts:

@@ -50,16 +50,17 @@ def _update(working: Working, step: Step, number: int, unit: int, i: int) -> lis
     is_bias = i == layer.inputs
     delta_x, terms = _delta_x(working, step, number, unit, i)
     terms |= working.constants(step, number)
-    w = terms["w"] = working.term(step, 0, "before", number, unit, i)
-    dw = terms["dw"] = terms["change"] = working.term(step, 0, "dw", number, unit, i)
+    w = working.term(step, 0, "before", number, unit, i)
+    dw = working.term(step, 0, "dw", number, unit, i)
+    terms |= {"w": w, "dw": dw, "change": dw}  # Without momentum, the change is dw itself.
 
     formula = "{lr}·" + delta_x
     if settings.weight_decay and not is_bias:
         formula += " - {lr}·{decay}·{w}"
     learns = layer.learns_bias if is_bias else layer.learns_weight
-    lines = [
-        line(dw.symbol, formula, terms, dw.value) if learns else Line(dw.symbol, ["0"], "frozen")
-    ]
+    lines = [line(dw.symbol, formula, terms, dw.value)]
+    if not learns:
+        lines = [Line(dw.symbol, ["0"], "frozen")]
     if settings.momentum:
         column = working.columns.find("change", number, unit, i)
         assert column is not None

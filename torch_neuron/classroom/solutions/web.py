@@ -1,6 +1,7 @@
 """Pages for a browser: any page of blocks, and the page on which a student steps through a run."""
 
 import html
+import math
 from importlib.resources import files
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from torch_neuron.classroom.digits import as_typed
 from torch_neuron.classroom.exercise import Exercise
 from torch_neuron.classroom.solutions import formats
-from torch_neuron.classroom.solutions.charts import Boundary, Curve
+from torch_neuron.classroom.solutions.charts import Boundary, Curve, has_boundary
 from torch_neuron.classroom.solutions.diagrams import Diagram
 from torch_neuron.classroom.solutions.formats import Block, Heading
 from torch_neuron.classroom.solutions.handout import Handout, error_measure, not_shown
@@ -47,27 +48,27 @@ class SteppingPage:
         self.handout = handout
         self.exercise = exercise = handout.exercise
         self.shown = list(handout.shown(extent))
+        # The handout's own steps may be rounded for display, and these are not.
         self.exact = {step.step: step for step in handout.result.steps}
         self.curve = self._curve() if exercise.learns else None
-        self.boundary = Boundary(exercise) if exercise.layers[0].inputs == 2 else None
+        self.boundary = Boundary(exercise) if has_boundary(exercise) else None
 
     def html(self, title: str) -> str:
         handout, result = self.handout, self.handout.result
-        sections = [
-            self._section("start", "Start", handout.start(), as_typed(self.exercise.start), 1)
-        ]
+        start = as_typed(self.exercise.start)
+        sections = [self._section("start", "Start", handout.start(), start, 1)]
+        word = "Step" if self.exercise.learns else "Row"
         gap: list[Block] = []
         for step in self.shown:
             if isinstance(step, range):
                 gap = [not_shown(step)]
                 continue
-            word = "Step" if self.exercise.learns else "Row"
             label = f"{word} {step.step:,} of {result.total:,}"
             heading, *blocks = handout.step(step)
-            params, blocks = self.exact[step.step]["before"], [heading, *gap, *blocks]
-            sections.append(
-                self._section(f"step-{step.step}", label, blocks, params, step.step, step)
-            )
+            blocks = [heading, *gap, *blocks]
+            exact = self.exact[step.step]
+            name = f"step-{step.step}"
+            sections.append(self._section(name, label, blocks, exact["before"], step.step, exact))
             gap = []
         heading, *blocks = handout.conclusion()
         blocks = [heading, *gap, *blocks]
@@ -106,14 +107,13 @@ class SteppingPage:
         assert isinstance(heading, Heading)
         charts = "" if self.curve is None else self.curve.at(number)
         if self.boundary is not None and step is not None:
-            after = self.exact[step.step].values.get("after", params)
+            after = step.values.get("after", params)
             charts += self.boundary.at(after, params, step.rows)
         elif self.boundary is not None:
             charts += self.boundary.at(params)
-        exact = None if step is None else self.exact[step.step]
         return (
             f'<section class="step" id="{name}" data-title="{label}">{formats.html([heading])}'
-            f"{diagram(self.exercise, params, exact, self.handout.working.decimals)}"
+            f"{diagram(self.exercise, params, step, self.handout.working.decimals)}"
             f'<div class="working">{formats.html(working)}</div>'
             f'<div class="charts">{charts}</div></section>\n'
         )
@@ -128,7 +128,8 @@ class SteppingPage:
             if not isinstance(step, range):
                 weights[step.step] = self.exact[step.step]["before"]
                 continue
-            for number in step[:: -(-len(step) // GAP_POINTS)]:
+            stride = math.ceil(len(step) / GAP_POINTS)
+            for number in step[::stride]:
                 checkpoint = advance(training, checkpoint, number - 1)
                 weights[number] = checkpoint.params
         weights[self._end] = self.handout.result.final
