@@ -93,14 +93,14 @@ class ManualEngine:
         return metrics, gradient
 
     @torch.inference_mode()
-    def delta_sizes(self, params: Array) -> list[float]:
-        """Each layer's mean |δ|, over its neurons and all rows at once."""
+    def delta_sizes(self, params: Array) -> Array:
+        """Each layer's mean |δ| over its neurons and all rows, (states, layers) for many states."""
         w = tensor(self.job, params)
         x, t, _ = self.batches.take(slice(None))
         with full_precision(self.job.device):
             signals = reference.forward(self.scoring_setup, w, x)
             deltas = reference.backward(self.scoring_setup, w, signals, t)
-        return [float(delta.abs().mean()) for delta in deltas]
+        return torch.stack([delta.abs().mean((1, 2)) for delta in deltas], 1).numpy(force=True)
 
     def _batch_gradient(self, params: Array, batch: Batch) -> tuple[Tensor, Tensor]:
         """The last layer's z, and the gradient of the batch's summed loss, which is −Σ δ·x."""

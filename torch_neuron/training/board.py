@@ -4,6 +4,7 @@ TensorBoard sorts its cards by tag and unfolds the first two groups. So the main
 repeated under `curves/`, which comes first and starts with the lecture's graph of δ.
 """
 
+import math
 import time
 from collections.abc import Mapping
 from dataclasses import asdict, replace
@@ -65,12 +66,12 @@ def tagged(columns: Mapping[str, Any]) -> dict[str, Any]:
     return scalars
 
 
-class Point(NamedTuple):
-    """One epoch that waits to be written."""
+class Epochs(NamedTuple):
+    """Some epochs that wait to be written."""
 
     when: float
-    row: Any  # Its row of the history.
-    params: Array | None  # None unless its layers are logged too.
+    rows: Array  # Their rows of the history.
+    params: dict[int, Array]  # By epoch, for those whose layers are logged too.
 
 
 class Board:
@@ -84,8 +85,8 @@ class Board:
         self.file = EventFile(folder)
         self.logs_layers = len(job.layers) > 1 or not has_few_weights(job.layers)
         self.flushed = time.time()
-        self.waiting: list[Point] = []  # Epochs wait here until it is known if the run is short.
-        self.latest: Point | None = None
+        self.waiting: list[Epochs] = []  # Epochs wait here until it is known if the run is short.
+        self.latest: Epochs | None = None  # The last of them is logged in any case.
 
     def __enter__(self) -> Self:
         return self
@@ -98,23 +99,22 @@ class Board:
         now = time.time()
         epochs = rows["epoch"] - self.first
         may_be_logged = (epochs <= SHORT_RUN) | is_spaced(epochs, POINTS_A_DOUBLING)
-        chosen = np.flatnonzero(may_be_logged)
-        with_layers = is_spaced(epochs[chosen], LAYER_POINTS_A_DOUBLING) & self.logs_layers
-        for i, has_layers in zip(chosen, with_layers, strict=True):
-            self.waiting.append(Point(now, rows[i], params[i].copy() if has_layers else None))
-        self.latest = Point(now, rows[-1], params[-1] if self.logs_layers else None)
+        has_layers = is_spaced(epochs, LAYER_POINTS_A_DOUBLING)
+        if may_be_logged.any():
+            of_layers = self._by_epoch(rows[has_layers], params[has_layers])
+            self.waiting.append(Epochs(now, rows[may_be_logged], of_layers))
+        self.latest = Epochs(now, rows[-1:], self._by_epoch(rows[-1:], params[-1:]))
         if now - self.flushed > FLUSH_SECONDS:
             self.flush()
+
+    def _by_epoch(self, rows: Array, params: Array) -> dict[int, Array]:
+        return dict(zip(rows["epoch"].tolist(), params, strict=True)) if self.logs_layers else {}
 
     def flush(self) -> None:
         waiting, latest = self.waiting, self.latest
         self.waiting, self.latest = [], None
         if latest is not None:
-            epochs = np.array([point.row["epoch"] for point in waiting], np.int64) - self.first
-            total = latest.row["epoch"] - self.first
-            for i in np.flatnonzero(is_logged(epochs, total) & (epochs < total)):
-                self._write(waiting[i])
-            self._write(latest)
+            self._write([*waiting, latest])
         self.file.flush()
         self.flushed = time.time()
 
@@ -153,34 +153,59 @@ class Board:
         hparams["batch_size"] = self.job.batch_size  # For a full batch, the number of rows.
         return hparams
 
-    def _write(self, point: Point) -> None:
-        columns = dict(zip(point.row.dtype.names, point.row.item(), strict=True))
-        epoch = columns.pop("epoch")
-        self.file.add_scalars(epoch, tagged(columns), point.when)
-        if point.params is not None:
-            self._write_layers(epoch, point.params, point.when)
+    def _write(self, parts: list[Epochs]) -> None:
+        """Write those epochs that a run of this length logs, and the very last."""
+        rows = np.concatenate([part.rows for part in parts])
+        times = np.concatenate([np.full(len(part.rows), part.when) for part in parts])
+        epochs = rows["epoch"] - self.first
+        total = epochs[-1]
+        chosen = is_logged(epochs, total) & (epochs < total)
+        chosen[-1] = True
+        rows, times = rows[chosen], times[chosen]
+        columns = {name: rows[name] for name in rows.dtype.names or () if name != "epoch"}
+        self.file.add_curves(rows["epoch"], tagged(columns), times)
 
-    def _write_layers(self, epoch: int, params: Array, when: float) -> None:
-        """A histogram of each layer's weights and, in a network, the size of each layer's δ."""
-        weights = [matrix[:, :-1] for matrix in matrices(self.job.layers, params)]
-        if len(weights) == 1:
-            self.file.add_histogram(epoch, "weights", weights[0])
-            return
-        names = [*(f"h{number}" for number in range(1, len(weights))), "output"]
-        sizes = self._sample.delta_sizes(params)
-        scalars = {}
-        for name, w, size in zip(names, weights, sizes, strict=True):
-            self.file.add_histogram(epoch, f"weights/{name}", w)
-            scalars[f"delta/{name}"] = size
-        self.file.add_scalars(epoch, scalars, when)
+        params = {epoch: values for part in parts for epoch, values in part.params.items()}
+        if params:
+            self._write_histograms(params)
+        if len(self.job.layers) > 1:
+            self._write_deltas(params, times[np.isin(rows["epoch"], list(params))])
+
+    def _write_histograms(self, params: dict[int, Array]) -> None:
+        layers = self.job.layers
+        tags = [f"weights/{name}" for name in self._layer_names] if len(layers) > 1 else ["weights"]
+        for epoch, values in params.items():
+            for tag, matrix in zip(tags, matrices(layers, values), strict=True):
+                self.file.add_histogram(epoch, tag, matrix[:, :-1])
+
+    def _write_deltas(self, params: dict[int, Array], times: Array) -> None:
+        """The size of each layer's δ.
+
+        Several epochs share a pass, because on a busy computer torch's threads wait for each
+        other after every product.
+        """
+        states = list(params.values())
+        count = max(1, BLOCK // (self._sample.job.data.rows * self._widest))
+        groups = [states[start : start + count] for start in range(0, len(states), count)]
+        sizes = np.concatenate([self._sample.delta_sizes(np.stack(group)) for group in groups])
+        curves = {f"delta/{name}": sizes[:, j] for j, name in enumerate(self._layer_names)}
+        self.file.add_curves(np.array(list(params)), curves, times)
+
+    @property
+    def _layer_names(self) -> list[str]:
+        hidden = [f"h{number}" for number in range(1, len(self.job.layers))]
+        return [*hidden, "output"]
+
+    @property
+    def _widest(self) -> int:
+        return max(max(layer.inputs, layer.outputs) for layer in self.job.layers)
 
     @cached_property
     def _sample(self) -> ManualEngine:
         """An engine for some evenly spaced rows. The compiled ones do not keep a hidden δ."""
         job, data = self.job, self.job.data
-        widest = max(max(layer.inputs, layer.outputs) for layer in job.layers)
-        most_rows = max(1, min(SAMPLE_ROWS, BLOCK // widest))
-        step = -(-data.rows // most_rows)
+        most_rows = max(1, min(SAMPLE_ROWS, BLOCK // self._widest))
+        step = math.ceil(data.rows / most_rows)
         targets = None if data.targets is None else data.targets[::step]
         sample = replace(data, inputs=data.inputs[::step], targets=targets, sample_weight=None)
         return ManualEngine(replace(job, data=sample))
@@ -192,6 +217,7 @@ def log_difference(folder: Path, differences: Array) -> None:
     epochs = np.arange(len(differences))
     chosen = is_logged(epochs, epochs[-1])
     chosen[-1] = True
-    for epoch in np.flatnonzero(chosen[1:]) + 1:
-        file.add_scalars(int(epoch), {"difference/weights": differences[epoch]})
+    chosen[0] = False
+    curves = {"difference/weights": differences[chosen]}
+    file.add_curves(epochs[chosen], curves, np.full(chosen.sum(), time.time()))
     file.flush()

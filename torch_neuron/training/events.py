@@ -32,11 +32,21 @@ class EventFile:
         if not self.path.exists():
             self._add(Event(wall_time=time.time(), file_version="brain.Event:2"))
 
-    def add_scalars(self, step: int, scalars: Mapping[str, Any], when: float | None = None) -> None:
-        event = Event(wall_time=when or time.time(), step=step)
-        for tag, value in scalars.items():
-            event.summary.value.add(tag=tag, simple_value=value)
-        self._add(event)
+    def add_scalars(self, step: int, scalars: Mapping[str, Any]) -> None:
+        curves = {tag: np.array([value]) for tag, value in scalars.items()}
+        self.add_curves(np.array([step]), curves, np.array([time.time()]))
+
+    def add_curves(self, steps: Array, curves: Mapping[str, Array], times: Array) -> None:
+        """An event for each step, with the value that each curve has there."""
+        # Filling in one event again and again is much quicker than making a new one each time.
+        event = Event()
+        slots = [event.summary.value.add(tag=tag) for tag in curves]
+        values_by_step = np.column_stack(list(curves.values())).tolist()
+        for step, when, values in zip(steps.tolist(), times.tolist(), values_by_step, strict=True):
+            event.step, event.wall_time = step, when
+            for slot, value in zip(slots, values, strict=True):
+                slot.simple_value = value
+            self._add(event)
 
     def add_histogram(self, step: int, tag: str, values: Array) -> None:
         values = values.astype(float).ravel()
@@ -48,7 +58,7 @@ class EventFile:
 
         counts, edges = np.array([len(values)]), np.array([low, high])
         if high - low > 1e-9 * max(-low, high):  # A narrower range cannot be divided into bins.
-            counts, edges = np.histogram(values, BINS, (low, high))
+            counts, edges = np.histogram(values, np.linspace(low, high, BINS + 1))
         histogram.bucket.extend(counts.tolist())
         histogram.bucket_limit.extend(edges[1:].tolist())
         self._add(event)
