@@ -121,8 +121,8 @@ def _lines_of(grid: Grid, is_known: IsKnown) -> list[Line]:
             filled.append(Line(f"{word} {number}", cells))
 
     lines = []
-    for line in without_margins(filled, is_known):
-        lines += one_statement_a_line(line, grid.separator)
+    for line in one_statement_a_line(without_margins(filled, is_known), grid.separator, is_known):
+        lines.append(line)
         if len(lines) > MOST_LINES:
             raise ValueError(TOO_LARGE)
     return lines

@@ -4,9 +4,10 @@ Their commas and spaces are punctuation, so they are read alike whatever separat
 """
 
 import re
+from collections.abc import Iterator
 
 from torch_neuron.classroom.marking.cells import items_in, number_in
-from torch_neuron.classroom.marking.tables import RESULT, START, Line, label_in
+from torch_neuron.classroom.marking.tables import RESULT, START, IsKnown, Line, is_header, label_in
 
 LONGEST_LINE = 1000
 # A statement ends where the next name with an equals sign begins.
@@ -19,7 +20,31 @@ AFTER_LABEL = re.compile(r":|(?<=\d)(?:\) |[,;]| - )(?![^(]*\):)")  # But not in
 REMARK = re.compile(r" \([^()]*[^\W\d]{2}[^()]*\)$")  # As in "Step 2 (the second row)".
 
 
-def one_statement_a_line(line: Line, separator: str) -> list[Line]:
+def one_statement_a_line(lines: list[Line], separator: str, is_known: IsKnown) -> Iterator[Line]:
+    """The lines, with each statement on a line of its own, unless it is a cell of a table."""
+    table_width = 0
+    for line in _continued(lines):
+        if is_header(line, is_known, 2) and not any("=" in cell for cell in line.cells):
+            table_width = len(line.cells)
+        is_row = separator != " " and len(line.cells) == table_width and all(line.cells)
+        yield from [line] if is_row else _split(line, separator)
+
+
+def _continued(lines: list[Line]) -> list[Line]:
+    """The lines, with one such as "= 0.3" added to the statement above it."""
+    joined: list[Line] = []
+    for line in lines:
+        first, *rest = [cell for cell in line.cells if cell]
+        above = [cell for cell in joined[-1].cells if cell] if joined else []
+        statement = " ".join(above)
+        if first.startswith("=") and statement.find("=") > 0 and len(statement) < LONGEST_LINE:
+            joined[-1] = Line(joined[-1].place, [*above[:-1], f"{above[-1]} {first}", *rest])
+        else:
+            joined.append(line)
+    return joined
+
+
+def _split(line: Line, separator: str) -> list[Line]:
     """A line for its label and one for each statement. Any other line is returned as it is."""
     filled = [cell for cell in line.cells if cell]
     is_counted_row = len(filled) > 1 and label_in(filled[0]) and "=" not in filled[1]

@@ -88,6 +88,8 @@ def is_header(line: Line, is_known: IsKnown, least: int) -> bool:
         cells.remove("1")
     if not cells or any(number_in(cell) and not is_known(cell) for cell in cells):
         return False
+    if label_in(cells[0]) and any("=" in cell for cell in cells[1:]):  # As in "Step 1,y = 0.5".
+        return False
     known = sum(map(is_known, cells))
     return known >= least and 3 * known >= len(cells)
 
