@@ -123,6 +123,7 @@ def test_the_surrogate_gradient_makes_a_plain_loop_the_perceptron_rule(activatio
         (lambda: Neuron(2, dtype=torch.int64), "floating-point"),
         (lambda: Neuron(2, device="cuda:99"), "not available.*CUDA"),
         (lambda: Neuron(2, device="gpu"), "unknown device"),
+        (lambda: Neuron(2)([1, 2, 3]), r"shape \(3,\), but a neuron with 2 inputs needs"),
         (lambda: Neuron.from_weights([]), "weights must be"),
         (lambda: Neuron.from_weights([[1, 2], [3]]), "ragged: row 1"),
         (lambda: Neuron.from_weights([1, math.inf]), "finite"),

@@ -23,7 +23,7 @@ MOST_LAYERS = 1000
 class Network(nn.Sequential):
     """Layers of these sizes, from the inputs to the outputs. `network[0]` is the first `Neuron`.
 
-    `bias`, `device` and `dtype` apply to every layer. Further options of `Neuron`, such as `gain`,
+    `bias`, `device` and `dtype` apply to every layer. `threshold`, `fire_at_threshold` and `gain`
     apply to the last. Each hidden layer starts with weights that suit its activation.
 
     >>> [layer.out_features for layer in Network(2, 4, 1, hidden_activation="tanh", seed=0)]
@@ -36,10 +36,12 @@ class Network(nn.Sequential):
         hidden_activation: str = "sigmoid",
         activation: str = "sigmoid",
         bias: bool = True,
+        threshold: float = 0.0,
+        fire_at_threshold: bool = False,
+        gain: float = 1.0,
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
         seed: int | None = None,
-        **options: Any,
     ) -> None:
         if not 2 <= len(sizes) <= MOST_LAYERS:
             raise ValueError(
@@ -53,7 +55,9 @@ class Network(nn.Sequential):
 
         shared: dict[str, Any] = {"bias": bias, "device": device, "dtype": dtype, "seed": 0}
         hidden = [Neuron(n, m, hidden_activation, **shared) for n, m in shapes[:-1]]
-        super().__init__(*hidden, Neuron(sizes[-2], sizes[-1], activation, **shared, **options))
+        options: dict[str, Any] = {"threshold": threshold, "fire_at_threshold": fire_at_threshold}
+        last = Neuron(sizes[-2], sizes[-1], activation, gain=gain, **options, **shared)
+        super().__init__(*hidden, last)
         self.reset_parameters(seed)
 
     def reset_parameters(self, seed: int | None = None) -> None:

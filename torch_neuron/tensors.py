@@ -96,7 +96,13 @@ def as_inputs(x: Any, weight: Tensor) -> Any:
         return x if x.dtype == weight.dtype else x.to(weight.dtype)
     if is_sparse(x):
         return x
-    return finite_tensor("inputs", x).to(weight)
+    inputs, width = finite_tensor("inputs", x), weight.shape[1]
+    if inputs.shape[-1:] != (width,):
+        raise ValueError(
+            f"inputs has shape {tuple(inputs.shape)}, but a neuron with {counted(width, 'input')} "
+            f"needs ({width},) or (rows, {width})"
+        )
+    return inputs.to(weight)
 
 
 def generator_for(seed: int | None) -> torch.Generator | None:

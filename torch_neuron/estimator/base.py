@@ -60,7 +60,9 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     def _given(self) -> dict[str, Any]:
         """The settings that the user has given."""
         own = {name: getattr(self, name, None) for name in NAMES}
-        given = defaults.unsaid_removed({n: value for n, value in own.items() if value is not None})
+        # Here a `batch_size` of None is left to the default too, and does not mean all rows.
+        own = {name: value for name, value in own.items() if value is not None}
+        given = defaults.unsaid_removed(own)
         seed = self.random_state
         if not isinstance(seed, int | np.integer):
             seed = check_random_state(seed).randint(2**31)
@@ -76,14 +78,15 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         form = {"hidden": self.hidden, "hidden_activation": self.hidden_activation}
         form |= {"bias": self.bias, "device": self.device}
         model = defaults.new_model(rows, outputs, activation, given["seed"], **form)
-        goes_on = (once or checks.flag("warm_start", self.warm_start)) and self._copy_into(model)
+        may_go_on = once or checks.flag("warm_start", self.warm_start)
+        goes_on = may_go_on and self._copy_into(model)
         if once:
             # Momentum and the average belong to the run's own weights, not to any that were set.
             is_unchanged = np.array_equal(params_of(model), getattr(self, "_params", ()))
             earlier = self._learned if goes_on and is_unchanged else None
-            learned = learn_once(model, rows, given, not goes_on, earlier)
+            learned = learn_once(model, rows, given, is_new=not goes_on, earlier=earlier)
         else:
-            learned = learn(model, rows, given, not goes_on)
+            learned = learn(model, rows, given, is_new=not goes_on)
         self._publish(model, learned)
 
         run = learned.run
@@ -106,7 +109,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             return True
         if not self.__sklearn_is_fitted__():
             return False
-        have, need = ([tuple(n.weight.shape) for n in neurons_of(m)] for m in (self.neuron_, model))
+        have, need = _shapes(self.neuron_), _shapes(model)
         if have != need:
             raise ValueError(f"cannot go on from layers of shapes {have} to layers of {need}")
         set_params(model, params_of(self.neuron_))
@@ -137,6 +140,10 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             x = torch.from_dlpack(x).to(weight)  # type: ignore[attr-defined]
         with full_precision(weight.device):
             return output_z(model, x).numpy(force=True)
+
+
+def _shapes(model: Model) -> list[tuple[int, int]]:
+    return [(neuron.out_features, neuron.in_features) for neuron in neurons_of(model)]
 
 
 def _needs_no_conversion(x: Any, y: Any) -> bool:

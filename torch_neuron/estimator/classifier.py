@@ -13,6 +13,7 @@ from torch.nn.functional import logsigmoid
 from torch_neuron.activations import Activation
 from torch_neuron.estimator.base import Estimator, row_weights
 from torch_neuron.network import neurons_of
+from torch_neuron.prediction import log_probabilities
 from torch_neuron.tensors import Array
 from torch_neuron.training import defaults
 from torch_neuron.training.sgd_defaults import Rows
@@ -94,7 +95,9 @@ class NeuronClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         if y.ndim == 2:
             if self.class_weight is not None:
                 raise ValueError("class_weight needs one label a row; use sample_weight instead")
-            classes, targets, outputs = np.arange(y.shape[1]), (y > 0).astype(np.int8), y.shape[1]
+            outputs = y.shape[1]
+            classes = np.arange(outputs)
+            targets = (y > 0).astype(np.int8)
         else:
             classes, targets = _class_indices(y, classes)
             outputs = 1 if len(classes) == 2 else len(classes)
@@ -110,7 +113,8 @@ class NeuronClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
             raise ValueError(f"a {activation.name} output cannot name a class; try 'sigmoid'")
         if activation.low < 0 and not chooses_one:
             targets = 2 * targets - 1
-        self._train(Rows(x, targets, weight, True, False), outputs, activation.name, once)
+        rows = Rows(x, targets, weight, classifies=True, standardised=False)
+        self._train(rows, outputs, activation.name, once)
         self.classes_: Array = classes
         self._is_multi_label = y.ndim == 2
         return self
@@ -128,7 +132,8 @@ class NeuronClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         z = self.decision_function(X)
         if self._is_multi_label:
             return (z > 0).astype(int)
-        return np.asarray(self.classes_[z.argmax(1) if z.ndim > 1 else (z > 0).astype(int)])
+        indices = z.argmax(1) if z.ndim > 1 else (z > 0).astype(int)
+        return np.asarray(self.classes_[indices])
 
     def _has_probabilities(self) -> bool:
         return self._activation(chooses_one=False).probability
@@ -136,13 +141,10 @@ class NeuronClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
     @available_if(_has_probabilities)  # type: ignore[untyped-decorator]
     def predict_log_proba(self, X: Any) -> Array:
         """The logarithm of `predict_proba`. It keeps its digits where that rounds to 0."""
-        z = torch.from_numpy(self.decision_function(X))
-        if neurons_of(self.neuron_)[-1].formulas.joint:
-            return z.log_softmax(1).numpy()
-        if z.ndim == 1:
-            return logsigmoid(torch.stack([-z, z], 1)).numpy()
-        log_y = logsigmoid(z)
-        return (log_y if self._is_multi_label else log_y.log_softmax(1)).numpy()
+        z = torch.from_numpy(self._z(X))
+        if self._is_multi_label:
+            return logsigmoid(z).numpy()
+        return log_probabilities(neurons_of(self.neuron_)[-1], z).numpy()
 
     @available_if(_has_probabilities)  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Array:

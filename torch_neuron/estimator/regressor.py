@@ -63,7 +63,7 @@ class NeuronRegressor(RegressorMixin, Estimator):  # type: ignore[misc]
         x, y = self._checked(x, y, first, y_numeric=True)
         weight = row_weights(weight, len(y))
         targets = y.reshape(len(y), -1)
-        rows = Rows(x, targets, weight, False, False)
+        rows = Rows(x, targets, weight, classifies=False, standardised=False)
         self._train(rows, targets.shape[1], "identity", once)
         self._target_shape = y.shape[1:]
         if hasattr(self, "coef_"):

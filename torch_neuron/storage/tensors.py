@@ -13,7 +13,7 @@ from torch import Tensor
 from torch_neuron.neuron import Neuron
 from torch_neuron.settings import Settings
 from torch_neuron.storage.description import Form, Layer, RunFacts, Table, require
-from torch_neuron.tables.encoding import IndexedEncoding
+from torch_neuron.tables.indexed import IndexedEncoding
 from torch_neuron.tensors import Array, dtype_name
 from torch_neuron.training.history import as_records
 from torch_neuron.training.run import Run, form_of

@@ -19,7 +19,7 @@ MOST_CODES = 4  # so many distinct values can be codes with digits in them, such
 NO_ANSWER = r"(?i)^(unk|missing|not? |don.?t know|tb[acd]$|refused|blank|err|#|\?)"
 NO_INPUTS = ("left out", "weight", "target")  # the kinds of column that the neuron does not see
 Parsed = pl.Series | NDArray[Any]  # categories as they were read, or floats with NaN for missing
-Rows = NDArray[Any] | None  # row positions; None is all of them
+Positions = NDArray[Any] | None  # of some rows; None is all of them
 
 
 @dataclass(frozen=True)
@@ -157,7 +157,7 @@ def learn(
     parsed: Parsed,
     table: Table,
     j: int,
-    rows: Rows,
+    rows: Positions,
     *,
     forced: bool,
     scale: bool,

@@ -12,10 +12,12 @@ from numpy.typing import NDArray
 from torch_neuron import checks
 from torch_neuron.checks import counted
 from torch_neuron.tables import categories, columns
-from torch_neuron.tables.columns import Column, Parsed, Rows
-from torch_neuron.tables.encoding import AnyEncoding, Encoding, IndexedEncoding
+from torch_neuron.tables.columns import Column, Parsed, Positions
+from torch_neuron.tables.encoding import AnyEncoding, Encoding
+from torch_neuron.tables.files import files_of
+from torch_neuron.tables.indexed import IndexedEncoding
 from torch_neuron.tables.options import OPTIONS, READING, Expected, Reading, Roles, take
-from torch_neuron.tables.read import files_of, read_table
+from torch_neuron.tables.read import read_table
 from torch_neuron.tables.table import Table, called, quoted
 from torch_neuron.tables.target import Target, labelled
 
@@ -83,16 +85,19 @@ class Dataset:
         Every row is held out once, and each class is spread evenly over the folds. A fold's
         encoding is learned from its training rows alone, when the loop reaches it.
         """
-        checks.whole("folds", count, 2)
-        if count > len(self.table):
-            rows = counted(len(self.table), "row")
-            raise ValueError(f"{self.table.source} has {rows}, too few for {count} folds")
+        self.check_folds(count)
         random = np.random.default_rng(checks.whole("seed", seed, 0))
         # The rows are dealt out like cards, one shuffled class after another.
         order = np.concatenate([random.permutation(rows) for rows in self._rows_by_class()])
         fold_of_row = np.empty(len(order), int)
         fold_of_row[order] = np.arange(len(order)) % count
         return (self._encode_apart(fold_of_row == fold, dtype) for fold in range(count))
+
+    def check_folds(self, count: int) -> None:
+        checks.whole("folds", count, 2)
+        if count > len(self.table):
+            rows = counted(len(self.table), "row")
+            raise ValueError(f"{self.table.source} has {rows}, too few for {count:,} folds")
 
     def _rows_by_class(self) -> list[NDArray[Any]]:
         """The positions of each class's rows. A regression has all its rows in one group."""
@@ -103,11 +108,11 @@ class Dataset:
         return np.split(order, ends[:-1])
 
     def _encode_apart(self, is_held_out: NDArray[Any], dtype: Any) -> tuple[Encoded, Encoded]:
-        parts: list[Rows] = [np.flatnonzero(~is_held_out), np.flatnonzero(is_held_out)]
+        parts: list[Positions] = [np.flatnonzero(~is_held_out), np.flatnonzero(is_held_out)]
         training, held_out = self._encode(parts, dtype)
         return training, held_out
 
-    def _encode(self, parts: list[Rows], dtype: Any) -> list[Encoded]:
+    def _encode(self, parts: list[Positions], dtype: Any) -> list[Encoded]:
         """Each part of the rows, under the encoding that is learned from the first part."""
         encoding = self._learn(parts[0])
         target, targets = self.target, self.truth
@@ -144,7 +149,7 @@ class Dataset:
                 values.append(parsed)
         return values
 
-    def _learn(self, rows: Rows) -> AnyEncoding:
+    def _learn(self, rows: Positions) -> AnyEncoding:
         table = self.table
         encoding: AnyEncoding
         if table.matrix is not None:
@@ -161,7 +166,7 @@ class Dataset:
             raise ValueError(f"{table.source} has no column to learn from; {why}")
         return encoding
 
-    def _learn_column(self, j: int, rows: Rows) -> Column:
+    def _learn_column(self, j: int, rows: Positions) -> Column:
         column, parsed = self.parsed[j]
         return columns.learn(
             column,
@@ -175,7 +180,7 @@ class Dataset:
         )
 
 
-def _pick(values: NDArray[Any], rows: Rows) -> NDArray[Any]:
+def _pick(values: NDArray[Any], rows: Positions) -> NDArray[Any]:
     return values if rows is None else values[rows]
 
 

@@ -1,5 +1,6 @@
 """Gives a table's rows the model and the settings of `training.defaults`."""
 
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
@@ -125,9 +126,6 @@ def _weights(rows: Encoded, class_weight: Any) -> Array | None:
             f"class_weight needs classes, but the target {target.name!r} is a number; if its "
             "values are classes, use --task classification"
         )
-    labels = list(target.labels)
-    if isinstance(class_weight, dict):
-        # A label may be given in its own type, or as the text that a report shows.
-        text_of = dict(zip(target.classes.tolist(), labels, strict=True))
-        class_weight = {text_of.get(key, str(key)): value for key, value in class_weight.items()}
-    return defaults.with_class_weights(class_weight, labels, rows.targets, weights)
+    if isinstance(class_weight, Mapping):
+        class_weight = target.by_label(class_weight)
+    return defaults.with_class_weights(class_weight, target.labels, rows.targets, weights)

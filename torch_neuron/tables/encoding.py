@@ -10,9 +10,8 @@ from numpy.typing import NDArray
 
 from torch_neuron.checks import counted
 from torch_neuron.tables.categories import ABSENT, UNSEEN, spelling
-from torch_neuron.tables.columns import Column, Rows
-from torch_neuron.tables.indexed import IndexedEncoding as IndexedEncoding
-from torch_neuron.tables.indexed import is_sparse
+from torch_neuron.tables.columns import Column, Positions
+from torch_neuron.tables.indexed import IndexedEncoding, is_worth_sparse
 from torch_neuron.tables.table import Table, called, find, match, nearest, quoted, some
 
 Array = NDArray[Any]
@@ -120,11 +119,11 @@ class Encoding:
             parsed.append(values)
         return parsed
 
-    def inputs(self, values: Sequence[Array], rows: Rows, dtype: Any) -> Any:
+    def inputs(self, values: Sequence[Array], rows: Positions, dtype: Any) -> Any:
         """The matrix of inputs for `rows`: C-ordered, or CSR if it is wide and mostly zeros."""
         count = len(values[0]) if rows is None else len(rows)
         width = len(self.names)
-        sparse = is_sparse(width, self.entries)
+        sparse = is_worth_sparse(width, self.entries)
         has_categories = any(column.kind == "category" for column in self.used)
         dense = np.zeros((0 if sparse else count, width), dtype)
         sparse_blocks = []

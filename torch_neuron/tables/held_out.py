@@ -26,12 +26,11 @@ def check_choice(holdout: float | None, folds: int | None) -> None:
 
 def count_folds(dataset: Dataset, holdout: float | None, folds: int | None) -> int | None:
     """The number of folds to cross-validate with, or None for at most one split."""
-    rows = len(dataset.table)
-    if folds is not None and folds > rows:
-        raise ValueError(f"{dataset.table.source} has {rows:,} rows, too few for {folds:,} folds")
-    if folds is None and holdout is None and FEWEST_TO_SPLIT <= rows <= MOST_TO_FOLD:
-        return FOLDS
-    return folds
+    if folds is not None:
+        dataset.check_folds(folds)
+        return folds
+    is_small = FEWEST_TO_SPLIT <= len(dataset.table) <= MOST_TO_FOLD
+    return FOLDS if is_small and holdout is None else None
 
 
 def splits(

@@ -10,7 +10,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from torch_neuron.checks import counted
-from torch_neuron.tables.columns import Column, Rows
+from torch_neuron.tables.columns import Column, Positions
 from torch_neuron.tables.fork import check_polars_works
 from torch_neuron.tables.table import Table, some
 
@@ -18,7 +18,7 @@ Array = NDArray[Any]
 WIDE = 64  # with more inputs than this, a matrix that is mostly zeros is kept sparse
 
 
-def is_sparse(width: int, entries_per_row: float) -> bool:
+def is_worth_sparse(width: int, entries_per_row: float) -> bool:
     return width > WIDE and entries_per_row < width / 4
 
 
@@ -38,11 +38,11 @@ class IndexedEncoding:
     marks = ""
 
     @classmethod
-    def learn(cls, table: Table, rows: Rows, scaled: bool) -> Self:
+    def learn(cls, table: Table, rows: Positions, scaled: bool) -> Self:
         matrix = table.matrix if rows is None else table.matrix[rows]
         indices = _used_indices(matrix)
         width = len(indices)
-        sparse = is_sparse(width, matrix.nnz / matrix.shape[0])
+        sparse = is_worth_sparse(width, matrix.nnz / matrix.shape[0])
         unscaled = cls(indices, np.zeros(width), np.ones(width), sparse, scaled=False)
         if not scaled or width == 0:
             return unscaled
@@ -82,7 +82,7 @@ class IndexedEncoding:
     def values(self, table: Table, places: dict[str, int], notes: list[str]) -> Any:
         return table.matrix
 
-    def inputs(self, values: Any, rows: Rows, dtype: Any) -> Any:
+    def inputs(self, values: Any, rows: Positions, dtype: Any) -> Any:
         """The matrix of inputs for `rows`, as CSR if it is sparse."""
         from scipy.sparse import csr_array
 

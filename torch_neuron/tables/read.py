@@ -4,7 +4,6 @@ from typing import Any, NamedTuple
 
 from torch_neuron.tables.delimited import read_delimited
 from torch_neuron.tables.files import File, is_file, open_file
-from torch_neuron.tables.files import files_of as files_of
 from torch_neuron.tables.fork import check_polars_works
 from torch_neuron.tables.formats import arff, arrays, json_lines, libsvm, parquet, workbook
 from torch_neuron.tables.frames import as_table, frame_of

@@ -1,6 +1,7 @@
 """What a table's model is and how it did, as text and as JSON values."""
 
 from dataclasses import asdict
+from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -116,7 +117,7 @@ def _columns(model: Predictor) -> str:
     if len(columns) <= MOST_COLUMNS:
         return aligned([row(column) for column in columns])
     rows = []
-    for (kind, treatment), group in groupby(columns, _treatment):
+    for (kind, treatment), group in groupby(columns, partial(_treatment, model.encoding.scaled)):
         alike = list(group)
         if len(alike) == 1:
             rows.append(row(alike[0]))
@@ -126,13 +127,13 @@ def _columns(model: Predictor) -> str:
     return aligned(rows)
 
 
-def _treatment(column: Column) -> tuple[str, str]:
+def _treatment(scaled: bool, column: Column) -> tuple[str, str]:
     """A column's kind, and its remark without the figures."""
     if column.kind == "category":
         return column.kind, "an input for each value"
     if column.kind != "number":
         return column.kind, column.remark
-    treatment = "scaled" if "scaled" in column.remark else "as they are"
-    if "missing" in column.remark:
+    treatment = "scaled" if scaled else "as they are"
+    if column.flags_missing:
         treatment += ", missing filled"
     return column.kind, treatment

@@ -31,7 +31,7 @@ class Schema:
     missing: Sequence[str]  # the user's own words for a missing cell
 
     def read(self, data: Any, copied: Sequence[str] = (), **options: Any) -> Matched:
-        """Read a table and find the columns in it. One that was read ahead is taken as it is.
+        """Read a table and find the columns in it. What this returned is taken as it is.
 
         The `copied` columns keep their text, so that they can be written out again unchanged.
         """

@@ -1,5 +1,6 @@
 """The column to predict: its classes, or the scale of its numbers."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -61,6 +62,11 @@ class Target:
         if self.label_type == "boolean":
             return np.array([label == "true" for label in self.labels])
         return np.array(self.labels, dtype=object)
+
+    def by_label(self, values: Mapping[Any, Any]) -> dict[str, Any]:
+        """Values under the text of each label. The user may give a label in its own type."""
+        text_of = dict(zip(self.classes.tolist(), self.labels, strict=True))
+        return {text_of.get(key, str(key)): value for key, value in values.items()}
 
     @property
     def remark(self) -> str:

@@ -14,11 +14,11 @@ from torch_neuron.tables import advice, defaults, held_out
 from torch_neuron.tables.dataset import Dataset, Encoded, load_dataset
 from torch_neuron.tables.defaults import Recipe
 from torch_neuron.tables.evaluation import Evaluation
+from torch_neuron.tables.files import files_of
 from torch_neuron.tables.model import TableModel
 from torch_neuron.tables.options import OPTIONS, READING, check_options, take
 from torch_neuron.tables.precision import float32_changes
 from torch_neuron.tables.predictor import Predictor
-from torch_neuron.tables.read import files_of
 from torch_neuron.tables.requests import check_same_model, name_for_log
 from torch_neuron.tensors import as_device, check_dtype
 from torch_neuron.training.defaults import without_diverging
@@ -171,9 +171,16 @@ class _Trainer:
         sources = self.files + files_of(self.validation)
 
         def trained(run: Run) -> TableModel:
-            parts = model.encoding, model.target, model.missing, model.neuron
-            by_label = _by_label(class_weight, rows)
-            return TableModel(*parts, run, notes=notes, sources=sources, class_weight=by_label)
+            return TableModel(
+                model.encoding,
+                model.target,
+                model.missing,
+                model.neuron,
+                run,
+                notes=notes,
+                sources=sources,
+                class_weight=_as_stored(class_weight, rows),
+            )
 
         try:
             result = trained(self.fit(model, rows, recipe, notes, resume=resume, **self.log))
@@ -280,9 +287,8 @@ def _resumed(
     return trainer.train(untrained, rows, recipe, class_weight, notes, run)
 
 
-def _by_label(class_weight: Any, rows: Encoded) -> str | dict[str, float] | None:
+def _as_stored(class_weight: Any, rows: Encoded) -> str | dict[str, float] | None:
     """Class weights as a model file holds them, under the text of each label."""
     if not isinstance(class_weight, Mapping):
         return None if class_weight is None else str(class_weight)
-    text_of = dict(zip(rows.target.classes.tolist(), rows.target.labels, strict=True))
-    return {text_of.get(key, str(key)): float(weight) for key, weight in class_weight.items()}
+    return {label: float(weight) for label, weight in rows.target.by_label(class_weight).items()}

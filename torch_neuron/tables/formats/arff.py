@@ -76,10 +76,8 @@ def _load(file: File, text: str) -> dict[str, Any]:
         try:
             return dict(arff.load(io.StringIO(simple)))
         except arff.ArffException as error:
-            number, fault = (
-                error.line,
-                FAULTS.get(type(error).__name__, "is out of place or faulty"),
-            )
+            number = error.line
+            fault = FAULTS.get(type(error).__name__, "is out of place or faulty")
     line = text.split("\n", number)[number - 1]
     raise ValueError(f"{file.name}, line {number} {fault}: {quoted(line)}")
 
