@@ -215,3 +215,10 @@ def test_csr_is_never_made_dense():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert accuracy > 0.99 and peak < 30 * 8 * columns
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_intercepts_of_a_softmax_sum_to_zero(seed):
+    rng = np.random.default_rng(seed)
+    model = NeuronClassifier().fit(rng.random((15, 30)), np.arange(15) % 3)
+    assert abs(model.intercept_.sum()) < 1e-12

@@ -58,8 +58,11 @@ class Preconditioner:
         return values[: self.first.size].reshape(self.first.outputs, -1)
 
     def _remove_common_part(self, values: Array) -> None:
-        """Softmax ignores what is added to all its neurons alike, but each one's own H does not."""
-        if self.first.activation.joint and self.whitening is not None and len(self.whitening) > 1:
+        """Softmax ignores what is added to all its neurons alike, so nothing would undo that part.
+
+        Each neuron's own H adds some of it to a step, and so does the rounding of the whole H.
+        """
+        if self.first.activation.joint:
             matrix = self._first_layer(values)
             matrix -= matrix.sum(0) / len(matrix)
 
