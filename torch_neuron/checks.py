@@ -60,7 +60,7 @@ def flag(name: str, value: object) -> bool:
 
 def whole(name: str, value: object, least: int) -> int:
     value = _plain(value)
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+    if isinstance(value, bool) or not isinstance(value, (int, Integral)) or int(value) < least:
         raise ValueError(f"{name} must be a whole number, {least} or more, not {value!r}")
     if int(value) >= 2**63:
         raise ValueError(f"{name} must be below 2**63, not {value!r}")
@@ -76,7 +76,7 @@ def number(
     below: float = math.inf,
 ) -> float:
     value = _plain(value)
-    if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
+    if isinstance(value, bool) or not isinstance(value, (float, Real)) or not math.isfinite(value):
         raise ValueError(f"{name} must be a finite number, not {value!r}")
     if not (float(value) >= least and above < float(value) < below):
         limits = {"at least": least, "above": above, "below": below}

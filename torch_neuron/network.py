@@ -75,6 +75,8 @@ def neurons_of(model: Any) -> list[Neuron]:
     neurons = _flattened(model)
     if not neurons:
         raise ValueError("the Sequential holds no Neuron")
+    if len(neurons) == 1:
+        return neurons
     for number, (before, after) in enumerate(pairwise(neurons), 1):
         _check_hidden(before.activation)
         if before.out_features != after.in_features:

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from tests.common import ALL_PAIRS, PAIRS, every_update, flat, oracle, problem
-from torch_neuron import Neuron, Settings, compare, fit
+from torch_neuron import Neuron, Settings, compare, fit, sweep
 from torch_neuron.engines.contract import LOSS
 from torch_neuron.training.fit import start_training
 from torch_neuron.training.problem import check_problem
@@ -209,8 +209,8 @@ def test_batches_of_a_wide_layer_agree(activation, settings, outputs, batch_size
 @pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
 @pytest.mark.parametrize("momentum", [0, 0.5])
 def test_epochs_cut_into_several_calls_agree(layout, momentum, monkeypatch):
-    monkeypatch.setattr("torch_neuron.engines.cpu.engine.CALL", 4000)
-    monkeypatch.setattr("torch_neuron.engines.cpu.engine.WORTH_A_THREAD", 100)
+    monkeypatch.setattr("torch_neuron.engines.cpu.cuts.CALL", 4000)
+    monkeypatch.setattr("torch_neuron.engines.cpu.cuts.WORTH_A_THREAD", 100)
     neuron, x, t = problem("sigmoid", 150, outputs=3)
     settings = {"rule": "logistic", "keep": "average", "batch_size": 4, "weight_decay": 0.1}
     result = compare(neuron, layout(x), t, epochs=2, momentum=momentum, **settings)
@@ -243,6 +243,25 @@ def test_rows_that_a_second_thread_gathers_agree(monkeypatch):
     neuron, x, t = problem("step", 400, 131)
     weight = np.arange(400) % 3
     assert_runs_agree(neuron, x, t, momentum=0.6, sample_weight=weight, **by_rule("margin"))
+
+
+@pytest.mark.parametrize("inputs", [3, 21, 70])
+@pytest.mark.parametrize("hidden", [(), (1,)])
+def test_a_lone_unit_agrees_over_several_blocks_of_rows(inputs, hidden):
+    """Each length of row has its own size of block, and no count here is a multiple of four."""
+    model, x, t = problem("sigmoid", 601, inputs, hidden=hidden)
+    weight = np.arange(601) % 3
+    assert_runs_agree(model, x, t, batch_size=251, momentum=0.5, sample_weight=weight)
+
+
+@pytest.mark.parametrize("gain", [1, 0.7])
+def test_a_sweep_of_one_smooth_neuron_agrees(gain):
+    neuron, x, t = problem("tanh", 40, 3, gain=gain, threshold=0.1)
+    grid = {"lr": [0.05, 0.1, 0.2], "momentum": [0, 0.5], "epochs": 2}
+    compiled = sweep(neuron, x, t, backend="numba", **grid)
+    witness = sweep(neuron, x, t, method="autograd", **grid)
+    np.testing.assert_allclose(compiled.weight, witness.weight, rtol=0, atol=1e-12)
+    np.testing.assert_allclose(compiled.table["loss"], witness.table["loss"], 1e-12)
 
 
 def test_a_wide_first_layer_agrees_a_row_at_a_time():

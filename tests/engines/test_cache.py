@@ -65,6 +65,19 @@ def test_an_edited_formula_is_not_read_from_the_cache(tmp_path, monkeypatch):
         assert build(apply, np.float64, formula=(namespace["scaled"],))(1.0) == factor
 
 
+def test_a_new_process_runs_cached_loops_without_starting_the_compiler():
+    code = """
+import sys
+import numpy as np
+from torch_neuron import Neuron, fit
+x = np.sin(np.arange(300.0)).reshape(100, 3)
+run = fit(Neuron(3, seed=0), x, x[:, 0] > 0, epochs=2, backend="numba")
+print(run.scores.loss, "numba.np.linalg" in sys.modules)
+"""
+    loss, _ = output_of(code).split()
+    assert output_of(code) == f"{loss} False"
+
+
 def test_an_installation_with_no_writable_folder_still_compiles(tmp_path):
     package = tmp_path / "torch_neuron"
     shutil.copytree(ROOT / "torch_neuron", package, ignore=shutil.ignore_patterns("__pycache__"))

@@ -40,6 +40,10 @@ class Data:
         return is_sparse(self.inputs)
 
     @cached_property
+    def row_numbers(self) -> Array:
+        return np.arange(self.rows, dtype=np.int32)
+
+    @cached_property
     def total_weight(self) -> float:
         """What a summed loss is divided by to give the mean."""
         if self.sample_weight is None:

@@ -27,8 +27,9 @@ class Translator:
         self.compile = compile
         self._compiled: dict[Any, Any] = {}
         self.names_used = cache(self._names_used)
+        self.can_translate = cache(self._can_translate)
 
-    def can_translate(self, function: Any) -> bool:
+    def _can_translate(self, function: Any) -> bool:
         """Whether a formula uses nothing but numbers, primitives and other such formulas."""
         if function in self.primitives:
             return True

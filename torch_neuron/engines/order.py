@@ -38,7 +38,7 @@ def row_orders(
     """The `rows` and `order` of `Epochs`, for the epochs from `first_epoch`, counted from 0."""
     n = job.data.rows
     if not job.shuffle:
-        listed = np.broadcast_to(np.arange(n, dtype=np.int32), (1, epochs, n))
+        listed = np.broadcast_to(job.data.row_numbers, (1, epochs, n))
         return listed, np.zeros(len(trials), np.int64)
     seeds, order = job.seed[trials], np.zeros(1, np.int64)
     if len(trials) > 1:

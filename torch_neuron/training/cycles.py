@@ -15,9 +15,10 @@ from torch_neuron.training.state import State
 def has_returned(job: Job, trials: Array, before: State, path: State) -> Array:
     """Whether each state of `path` (epochs, trials) equals an earlier one, as it would on paper."""
     anchor = _anchor_of(before)
-    # These hold the old anchor at index 0, `before` at index 1, and then the path.
-    params = np.concatenate([anchor[None, :, 0], before.params[None], path.params])
-    changes = np.concatenate([anchor[None, :, 1], before.change[None], path.change])
+    # These stand for the old anchor at index 0, `before` at index 1, and then the path.
+    params = anchor[:, 0], before.params, path.params
+    changes = anchor[:, 1], before.change, path.change
+    first_weight = np.vstack([part[..., 0] for part in params])
     first, count = int(before.epoch[0]), len(path.params)
     previous = np.arange(1, count + 1)
     anchors = np.maximum(_power_of_two(first + np.arange(count)) - first + 1, 0)
@@ -29,14 +30,24 @@ def has_returned(job: Job, trials: Array, before: State, path: State) -> Array:
     returned = np.zeros(path.clean.shape, bool)
     for earlier in (previous, anchors):
         # The first weight rules out nearly every epoch, at a fraction of the cost.
-        gap = np.abs(params[2:, :, 0] - params[earlier, :, 0])
+        gap = np.abs(first_weight[2:] - first_weight[earlier])
         epoch, trial = np.nonzero(gap <= far_below_a_step)
-        now, then = (epoch + 2, trial), (earlier[epoch], trial)
-        gaps = np.abs(params[now] - params[then]) + np.abs(changes[now] - changes[then])
-        size = np.abs(params[now]) + initial[trial] + job.lr[trials][trial, None]
+        now, then = path.params[epoch, trial], earlier[epoch]
+        gaps = np.abs(now - _take(params, then, trial))
+        gaps += np.abs(path.change[epoch, trial] - _take(changes, then, trial))
+        size = np.abs(now) + initial[trial] + job.lr[trials][trial, None]
         tolerance = np.minimum(eps * size, far_below_a_step[trial, None])
         returned[epoch, trial] |= (gaps <= tolerance).all(-1)
     return returned
+
+
+def _take(parts: tuple[Array, Array, Array], index: Array, trial: Array) -> Array:
+    """Entries of the anchor, `before` and the path, without the cost of joining those."""
+    anchor, before, path = parts
+    taken: Array = path[np.maximum(index - 2, 0), trial]
+    taken[index == 0] = anchor[trial[index == 0]]
+    taken[index == 1] = before[trial[index == 1]]
+    return taken
 
 
 def next_anchor(before: State, path: State, at: Array) -> Array:

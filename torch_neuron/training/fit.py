@@ -28,6 +28,7 @@ from torch_neuron.training.state import State
 if TYPE_CHECKING:
     from torch_neuron.training.board import Board
 
+DEFAULTS = Settings()
 ONE_TRIAL = np.zeros(1, np.int64)  # A fit is a sweep with trial 0 alone.
 Callback = Callable[[Array, Array], None]  # It gets some epochs' history, and their parameters.
 
@@ -68,7 +69,7 @@ def fit(
     """
     if resume is not None and not isinstance(resume, Run):
         raise ValueError(f"resume must be the Run that fit returned, not {type(resume).__name__}")
-    defaults = Settings() if resume is None else resume.settings
+    defaults = DEFAULTS if resume is None else resume.settings
     chosen = defaults.changed(**settings)
     check_log_name(log_name, log_dir)
     problem = check_problem(neuron, inputs, targets, chosen, validation, sample_weight)

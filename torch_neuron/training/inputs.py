@@ -76,9 +76,9 @@ def largest_norm(x: Any, real: Any, name: str) -> float:
     if isinstance(x, Tensor):
         radius = float(x.norm(dim=1).max())
     elif x.size > BLOCK:
-        from torch_neuron.engines.cpu import engine
+        from torch_neuron.engines.cpu import scoring
 
-        radius = engine.largest_norm(x, real)
+        radius = scoring.largest_norm(x, real)
     if math.isfinite(radius):
         return radius
 

@@ -75,7 +75,7 @@ class Recording:
         if self.earlier is not None:
             rows = history.joined(self.earlier.history, rows)
         run = make_run(self.problem, self.training, self.state, stop, rows, scores, validation)
-        return replace(run, snapshots=self.snapshots)
+        return run if self.snapshots is None else replace(run, snapshots=self.snapshots)
 
 
 def final_scores(

@@ -109,7 +109,10 @@ def _grid(axes: dict[str, Any], weights: int) -> dict[str, Array]:
             f"the grid has {count:,} trials ({shape}) with {count * weights:,} weights in all; "
             f"the limits are {MOST_TRIALS:,} trials and {MOST_WEIGHTS:,} weights"
         )
-    checked = [[GRID[name](value) for value in values] for name, values in axes.items()]
+    checked = []
+    for name, values in axes.items():
+        listed = values.tolist() if hasattr(values, "tolist") else values  # These check faster.
+        checked.append([GRID[name](value) for value in listed])
     mesh = np.meshgrid(*checked, indexing="ij")
     return {name: values.ravel() for name, values in zip(axes, mesh, strict=True)}
 

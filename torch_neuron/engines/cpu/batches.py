@@ -6,9 +6,9 @@ matrix (units, rows). The forward and backward passes are then matrix products.
 
 from typing import Any
 
-from torch_neuron.engines.cpu.access import cell, load, store
+from torch_neuron.engines.cpu.access import add_to, cell, load, store
 from torch_neuron.engines.cpu.layout import SUM
-from torch_neuron.engines.cpu.metrics import BLOCK, finish_output, load_labels
+from torch_neuron.engines.cpu.metrics import finish_output, load_labels
 from torch_neuron.engines.cpu.near_ties import resolve_row
 from torch_neuron.engines.cpu.params import (
     after_update,
@@ -28,8 +28,25 @@ from torch_neuron.engines.cpu.products import (
     add_transposed_product,
     copy_transposed,
 )
-from torch_neuron.engines.cpu.rows import copy_row, prefetch_row, prefetch_sparse_row, sparse_dot
-from torch_neuron.engines.cpu.simd import any_lane, fill, in_lane, largest, maximum, repeat, total
+from torch_neuron.engines.cpu.rows import (
+    copy_row,
+    four_from,
+    load_four_rows,
+    prefetch_sparse_row,
+    sparse_dot,
+)
+from torch_neuron.engines.cpu.simd import (
+    any_lane,
+    fill,
+    four_totals,
+    in_lane,
+    join,
+    largest,
+    maximum,
+    repeat,
+    split,
+    total,
+)
 from torch_neuron.engines.cpu.team import meet
 from torch_neuron.engines.cpu.units import activate, hidden_delta, near_tie_bounds, signal
 
@@ -58,9 +75,9 @@ def train_batches(x: Any, task: Any, result: Any, memory: Any, totals: Any, memb
             rates = rates_of(register(), task, trial, epoch)
             for start in range(0, n, task.batch_size):
                 end = min(start + task.batch_size, n)
-                for at in range(start, end, BLOCK):
-                    rows, count = order[at:], min(BLOCK, end - at)
-                    forward(memory, member, x, rows, count, peak, task.input_size, True)
+                for at in range(start, end, last.block):
+                    rows, count = order[at:], min(last.block, end - at)
+                    forward(memory, member, x, rows, count, peak, task.input_size, True, True)
                     if leads:
                         load_labels(memory, last, task.targets, task.sample_weight, rows[:count])
                         finish_output(memory, last, count, metrics, task.in_full)
@@ -87,16 +104,17 @@ def score_states(
     """
     layers, order = task.layers, task.rows[0, 0]
     last, peak = layers[len(layers) - 1], 0.0
-    for at in range(0, len(order), BLOCK):
-        count = min(BLOCK, len(order) - at)
-        load_labels(memory, last, task.targets, task.sample_weight, order[at:][:count])
+    for at in range(0, len(order), last.block):
+        rows, count = order[at:], min(last.block, len(order) - at)
+        load_labels(memory, last, task.targets, task.sample_weight, rows[:count])
         for state in range(len(task.params)):
             if at == 0 or len(task.params) > 1:
                 peak = load_plane(memory, 0, task.places, task.params, state)
-            forward(memory, member, x, order[at:], count, peak, task.input_size, state == 0)
+            are_new = state == 0
+            forward(memory, member, x, rows, count, peak, task.input_size, are_new, with_gradient)
             finish_output(memory, last, count, metrics[state], True)
             if with_gradient:
-                backward(memory, member, layers, x, order[at:], count)
+                backward(memory, member, layers, x, rows, count)
 
 
 @subroutine
@@ -109,6 +127,7 @@ def forward(
     peak: float,
     input_size: float,
     are_new: bool,
+    for_backward: bool,
 ) -> None:
     """The hidden layers' y and the last layer's z, for the first `count` of `rows`.
 
@@ -123,7 +142,7 @@ def forward(
             for lane in range(0, count, WIDTH):
                 store(memory, layer.z + unit * stride + lane, offset)
         if number == 0 and (are_new or not layer.by_column):
-            _take_rows(memory, layer, x, rows, count)
+            _take_rows(memory, layer, x, rows, count, for_backward)
         if number > 0 or layer.by_column:
             w, shape = (layer.w, layer.unit_stride), (layer.outputs, layer.inputs, count)
             add_product(memory, (layer.z, stride), w, (layer.x, stride), shape)
@@ -139,7 +158,7 @@ def forward(
         meet(member)
 
 
-def _take_rows(memory: Any, layer: Any, x: Any, rows: Any, count: int) -> None:
+def _take_rows(memory: Any, layer: Any, x: Any, rows: Any, count: int, for_backward: bool) -> None:
     """Copy dense rows into memory. Add w·x to the first layer's z, unless it goes `by_column`."""
     last = len(rows) - 1
     if SPARSE:
@@ -148,6 +167,8 @@ def _take_rows(memory: Any, layer: Any, x: Any, rows: Any, count: int) -> None:
             for unit in range(layer.outputs):
                 net = sparse_dot(x, rows[k], memory, layer.w + unit, layer.input_stride)
                 memory[layer.z + unit * layer.stride + k] += net
+    elif layer.outputs == 1 and not layer.by_column:
+        _take_rows_for_one_unit(memory, layer, x, rows, count, for_backward)
     else:
         length = layer.unit_stride
         # While a group of rows is worked on, the next is on its way from main memory.
@@ -156,8 +177,8 @@ def _take_rows(memory: Any, layer: Any, x: Any, rows: Any, count: int) -> None:
         while start < count:
             end = min(start + group, count)
             for k in range(start, end):
-                copy_row(memory, layer.rows + k * length, x, cell(rows, k))
-                prefetch_row(x, cell(rows, min(k + group, last)))
+                row, soon = cell(rows, k), cell(rows, min(k + group, last))
+                copy_row(memory, layer.rows + k * length, x, row, soon)
             inputs, size = (layer.rows + start * length, length), end - start
             if layer.by_column:
                 copy_transposed(memory, (layer.x + start, layer.stride), inputs, size, layer.inputs)
@@ -165,6 +186,25 @@ def _take_rows(memory: Any, layer: Any, x: Any, rows: Any, count: int) -> None:
                 z, shape = (layer.z + start, layer.stride), (layer.outputs, size, layer.inputs)
                 add_dots(memory, z, inputs, (layer.w, length), shape)
             start = end
+
+
+def _take_rows_for_one_unit(
+    memory: Any, layer: Any, x: Any, rows: Any, count: int, for_backward: bool
+) -> None:
+    """A lone unit reads each row once, so only the backward pass needs copies of them."""
+    w, copies, length = layer.w, layer.rows, layer.unit_stride
+    ahead = max(4, min(32, 2048 // length))
+    for k in range(0, count, 4):
+        now, soon = four_from(rows, k), four_from(rows, k + ahead)
+        sums = join(register(), register(), register(), register())
+        for j in range(0, x.shape[1], REGISTER_WIDTH):
+            values = load_four_rows(x, now, j, soon)
+            sums += values * repeat(sums, load(register(), memory, w + j))
+            if for_backward:
+                each_row = split(values)
+                for i in range(4):
+                    store(memory, copies + (k + i) * length + j, each_row[i])
+        add_to(memory, layer.z + k, four_totals(sums))
 
 
 @subroutine

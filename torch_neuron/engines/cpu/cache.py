@@ -27,7 +27,8 @@ class _ForgivingCache(caching.FunctionCache):  # type: ignore[misc]
 
     def load_overload(self, signature: Any, target_context: Any) -> Any:
         try:
-            result = super().load_overload(signature, target_context)
+            # Numba's own method first imports all that compiling needs, which takes 0.2 s.
+            result = self._load_overload(signature, target_context)
         except Exception:  # Damaged files fail in many ways.
             with suppress(OSError):
                 self.flush()

@@ -30,6 +30,7 @@ FIELDS: dict[str, Any] = {
     "w": int, "unit_stride": int, "input_stride": int, "b": int, "b_stride": int, "plane": int,
     # The z of unit u is at z + u·stride, and likewise its y, δ and target t, and input x.
     "x": int, "z": int, "y": int, "delta": int, "t": int, "sample_weight": int, "stride": int,
+    "block": int,  # The most rows whose signals are held at once.
     "rows": int,  # Where the first layer keeps its copies of the user's rows.
     "peak": int,  # A place where one member of a `team` tells the others the largest weight.
     # Which formula of each kind to use.
@@ -82,6 +83,7 @@ class Arrangement(NamedTuple):
 
     width: int  # A row of weights is padded to whole vectors of this many lanes.
     stride: int = 1  # From one unit's signal to the next. Rows or trials lie in between.
+    block: int = 1  # The rows that lie side by side at each signal.
     trials: int = 1  # The trials that lie side by side at each parameter.
     transposed: bool = False  # The first layer has the units of each input side by side.
     input_room: int = 0  # The places that it needs for copies of the user's rows.
@@ -146,6 +148,7 @@ def _layout(
     used = end
     records["plane"] = plane = round_up(end, 2 * ALIGN) + 3 * ALIGN
     records["stride"], records["b_stride"] = wanted.stride, wanted.trials
+    records["block"] = wanted.block
     end = 4 * plane
     records["rows"][0] = reserve(wanted.input_room)
     records["by_column"][0] = wanted.columns_at > 0

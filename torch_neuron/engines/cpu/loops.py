@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from torch_neuron import ties
 from torch_neuron.engines import threads
 from torch_neuron.engines.contract import Data, Job
 from torch_neuron.engines.cpu.batches import score_states, train_batches
 from torch_neuron.engines.cpu.build import REGISTER, build
 from torch_neuron.engines.cpu.layout import Arrangement, Formulas, Layout, layout_for, round_up
-from torch_neuron.engines.cpu.metrics import BLOCK, score_record
+from torch_neuron.engines.cpu.metrics import score_record
 from torch_neuron.engines.cpu.online import train_online
 from torch_neuron.engines.cpu.single import train_single
 from torch_neuron.engines.cpu.sparse import train_sparse
@@ -19,6 +20,7 @@ from torch_neuron.engines.cpu.trials import train_trials
 from torch_neuron.tensors import Array
 
 FEW_ROWS, FEW_TRIALS = 32, 100
+BLOCK = 128  # The rows whose signals a loop for batches usually holds at once.
 LARGE = 1 << 23  # Inputs of this many bytes do not stay in the cache, so they are prefetched.
 WORK_A_MEMBER = 200_000  # Parameters times rows, between two meetings of a team.
 LARGEST_TEAM = 8
@@ -107,18 +109,23 @@ def _lanes(job: Job, registers: int) -> int:
 
 def _batches(function: Any, job: Job, data: Data) -> Loop:
     width = _lanes(job, 2)
-    stride = BLOCK + _lanes(job, 1)  # With a power of two, the units would evict each other.
     first = job.layers[0]
-    room = BLOCK * (round_up(first.inputs, width) + width)
-    # Laying short rows out by column spares each unit its sums across lanes, so it pays for many.
     units = first.outputs * (job.trials if function is score_states else 1)
+    block = BLOCK
+    if job.size <= 32 and function is not train_batches:
+        block = 4 * BLOCK  # Each block has a fixed cost, which is much for so small a model.
+    elif units == 1 and first.inputs > 64 and not data.sparse:
+        block = BLOCK // 4  # A lone unit's backward pass then finds the rows still in the cache.
+    stride = block + _lanes(job, 1)  # With a power of two, the units would evict each other.
+    room = block * (round_up(first.inputs, width) + width)
+    # Laying short rows out by column spares each unit its sums across lanes, so it pays for many.
     columns_at = room if first.inputs <= 16 * units and (units >= 32 or first.inputs <= 256) else 0
     if columns_at:
         room += round_up(round_up(first.inputs, 4) * stride, width)
     members = _team_size(job) if function is train_batches else 1
-    wanted = Arrangement(width, stride, input_room=members * room, columns_at=columns_at)
+    wanted = Arrangement(width, stride, block, input_room=members * room, columns_at=columns_at)
     if data.sparse:
-        wanted = Arrangement(1, stride, transposed=True)
+        wanted = Arrangement(1, stride, block, transposed=True)
     # An update comes only once in a batch, so one build serves with or without each feature.
     constants = {"MOMENTUM": True, "DECAY": True, "TIES": True, "TILE": REGISTER // 16}
     loop = _loop(function, job, data, wanted, Formulas.of_tables(job), WIDTH=width, **constants)
@@ -161,10 +168,10 @@ def _single(job: Job) -> Loop:
         pull = job.lr.max() * (np.float64(job.data.radius) ** 2 + 1)
     constants = _features(job) | {
         "WIDTH": width,
+        "EPS": ties.epsilon(job.dtype),
         "PADDED": length if is_short else 0,
         "PLAIN": _has_plain_rows(job) and job.last.gain == 1,
-        # Long rows in listed order are the one case that the processor fetches ahead unaided.
-        "PREFETCH": x.nbytes > LARGE and (job.shuffle or is_short) and not gathers(job),
+        "PREFETCH": x.nbytes > LARGE and not gathers(job),
         "LOOK_AHEAD": is_short and not job.has_ties and bool(pull < np.finfo(job.real).max / 2),
     }
     return _loop(train_single, job, job.data, Arrangement(width), Formulas.of_job(job), **constants)
@@ -183,6 +190,7 @@ def _trials(job: Job, alike: int) -> Loop:
     is_smooth_neuron = len(job.layers) == job.last.outputs == 1 and not job.has_ties
     is_plain = is_smooth_neuron and _has_plain_rows(job) and shared and not _is_tiny(job)
     constants["PLAIN_NEURON"] = is_plain
+    constants["UNIT_GAIN"] = is_plain and job.last.gain == 1
     formulas = Formulas.of_job(job) if is_plain else Formulas.of_tables(job)
     return _loop(train_trials, job, job.data, wanted, formulas, **constants)
 

@@ -21,8 +21,6 @@ vector: Any = None
 rule_loss: Any = None
 WIDTH = 8
 
-BLOCK = 128  # The most rows whose signals are held at once.
-
 
 @subroutine
 def load_labels(memory: Any, layer: Any, targets: Any, sample_weight: Any, rows: Any) -> None:
@@ -95,8 +93,8 @@ def score_record(
     """Add to `metrics` (epochs, 5) those of z (epochs, out, n), met on `rows` (epochs, n)."""
     layer = layers[len(layers) - 1]
     for epoch in range(len(rows)):
-        for start in range(0, rows.shape[1], BLOCK):
-            block = rows[epoch, start : start + BLOCK]
+        for start in range(0, rows.shape[1], layer.block):
+            block = rows[epoch, start : start + layer.block]
             for unit in range(layer.outputs):
                 for lane in range(0, len(block), WIDTH):
                     part = load_part(vector(), z, (epoch, unit, start + lane))

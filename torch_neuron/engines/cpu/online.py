@@ -59,11 +59,12 @@ def train_online(x: Any, task: Any, result: Any, memory: Any, totals: Any) -> No
                 _transposed_sums(memory, first, x, order[0])
             for k in range(n):
                 row, soon = cell(order, k), cell(order, min(k + ahead, n - 1))
-                prefetch_row(x, soon)
                 prefetch(task.targets, (soon, 0))
+                if transposed:
+                    prefetch_row(x, soon)
+                else:
+                    copy_row(memory, first.x, x, row, soon)
 
-                if not transposed:
-                    copy_row(memory, first.x, x, row)
                 for number in range(len(layers)):
                     layer = layers[number]
                     if number > 0 or not transposed:

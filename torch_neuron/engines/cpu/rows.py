@@ -3,7 +3,7 @@
 from typing import Any
 
 from torch_neuron.engines.cpu.access import cell, cells_a_line, load, load_part, prefetch, store
-from torch_neuron.engines.cpu.simd import total
+from torch_neuron.engines.cpu.simd import join, total
 
 # Set for each build.
 register: Any = None
@@ -13,13 +13,42 @@ SPARSE = False
 MOST_LINES = 64  # Past this many cache lines of a row, the processor fetches ahead by itself.
 
 
-def copy_row(memory: Any, at: int, x: Any, row: int) -> None:
-    """Copy a dense row into memory, with zeros to the end of its last register."""
+def copy_row(memory: Any, at: int, x: Any, row: int, soon: int) -> None:
+    """Copy a dense row into memory, with zeros to the end of its last register.
+
+    The row that comes `soon` is asked for bit by bit. Asking for all of it at once would stall.
+    """
     whole = x.shape[1] - x.shape[1] % REGISTER_WIDTH
     for j in range(0, whole, REGISTER_WIDTH):
+        prefetch(x, (soon, j))
         store(memory, at + j, load(register(), x, (row, j)))
     if whole < x.shape[1]:
+        prefetch(x, (soon, whole))
         store(memory, at + whole, load_part(register(), x, (row, whole)))
+    prefetch(x, (soon, x.shape[1] - 1))
+
+
+def four_from(rows: Any, k: int) -> Any:
+    """Four of `rows`, from the kth on. The last one stands in for any that are missing."""
+    last = len(rows) - 1
+    return (
+        cell(rows, min(k, last)),
+        cell(rows, min(k + 1, last)),
+        cell(rows, min(k + 2, last)),
+        cell(rows, min(k + 3, last)),
+    )
+
+
+def load_four_rows(x: Any, rows: Any, j: int, soon: Any) -> Any:
+    """A register from column j of each of four rows, joined. The rows of `soon` are asked for."""
+    for i in range(4):
+        prefetch(x, (soon[i], j))
+    return join(
+        load_part(register(), x, (rows[0], j)),
+        load_part(register(), x, (rows[1], j)),
+        load_part(register(), x, (rows[2], j)),
+        load_part(register(), x, (rows[3], j)),
+    )
 
 
 def prefetch_row(x: Any, row: int) -> None:

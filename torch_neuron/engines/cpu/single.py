@@ -22,24 +22,19 @@ rule_delta: Any = None
 WIDTH = 8
 PADDED = 0  # A short row's length in whole vectors, so that its loops unroll. 0 for a long row.
 MOMENTUM = DECAY = TIES = False
+EPS = 0.0  # The ε of `ties`.
 PLAIN = True  # The gain is 1, and the rows have targets and no sample weights.
 PREFETCH = LOOK_AHEAD = False
 
 
 def train_single(x: Any, task: Any, result: Any, memory: Any, totals: Any) -> None:
     layer, targets, n = task.layers[0], task.targets, task.rows.shape[2]
-    plane, b, eps, threshold, margin = (
-        layer.plane,
-        layer.b,
-        layer.eps,
-        layer.threshold,
-        layer.margin,
-    )
+    plane, b, threshold, margin = layer.plane, layer.b, layer.threshold, layer.margin
     gain = 1.0 if PLAIN else layer.gain
     # A rule that works on z reads a step's targets of 0 and 1 as −1 and +1.
     scale, shift = (2, -1) if layer.bipolar and layer.supervised else (1, 0)
     length = _length(x)
-    ahead = max(1, min(24, 1024 // length))
+    ahead = max(1, min(24, 128 * cells_a_line(x) // length))  # About 8 kB, in rows.
 
     for trial in range(len(task.order)):
         peak = fill(vector(), load_trial(memory, task, trial, 0))
@@ -77,10 +72,10 @@ def train_single(x: Any, task: Any, result: Any, memory: Any, totals: Any) -> No
                     )
                     z = (idle - threshold) + delta * pull
                 if LOOK_AHEAD or MOMENTUM or DECAY or total(delta) != 0:
-                    top = abs(repeat(peak, move(memory, b, plane, delta, for_bias, eps)))
+                    top = abs(repeat(peak, move(memory, b, plane, delta, for_bias, EPS)))
                     for j in range(0, length, WIDTH):
                         delta_x = repeat(peak, delta) * _cells(x, row, j)
-                        top = maximum(abs(move(memory, j, plane, delta_x, for_weights, eps)), top)
+                        top = maximum(abs(move(memory, j, plane, delta_x, for_weights, EPS)), top)
                     if TIES and any_lane(top > peak):
                         peak = fill(peak, 2 * largest(top))
                         bound = fill(z, tie_bound(layer, largest(peak), task.input_size))

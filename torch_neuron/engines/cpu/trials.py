@@ -16,7 +16,7 @@ from torch_neuron.engines.cpu.params import (
 from torch_neuron.engines.cpu.simd import any_lane, fill, in_lane, maximum
 from torch_neuron.engines.cpu.units import (
     activate,
-    delta_by_rule,
+    as_rule_reads,
     hidden_delta,
     near_tie_bounds,
     output_deltas,
@@ -25,8 +25,11 @@ from torch_neuron.engines.cpu.units import (
 # Set for each build.
 vector: Any = None
 f: Any = None
+slope: Any = None
+rule_delta: Any = None
 WIDTH = 8
 PLAIN_NEURON = False  # One smooth neuron on shared rows that have targets and no weights.
+UNIT_GAIN = False  # That neuron's gain is 1.
 DECAY = TIES = False
 SHARED_ROWS = True  # The trials in a vector meet the same rows. If not, each lane reads its own.
 
@@ -53,7 +56,10 @@ def train_trials(x: Any, task: Any, result: Any, memory: Any, totals: Any) -> No
             momentum = load_part(lr, task.rates, (1, start))
             rates = lr, momentum, load_part(lr, task.rates, (2, start))
             orders = task.rows[:, epoch], task.order[start : start + count]
-            worst, peaks = _train_epoch(x, task, orders, rates, memory, totals, peaks)
+            if PLAIN_NEURON:
+                worst = _train_neuron(x, task, orders, rates, memory, totals)
+            else:
+                worst, peaks = _train_epoch(x, task, orders, rates, memory, totals, peaks)
 
             store(memory, last.sample_weight, worst)
             for lane in range(count):
@@ -70,26 +76,14 @@ def _train_epoch(
     layers, n = task.layers, task.rows.shape[2]
     first, last = layers[0], layers[len(layers) - 1]
     worst = vector()
+    first_rates = weight_rates(rates, first), bias_rates(rates, first)
     following = _take_inputs(memory, first, x, orders, 0)
     for unit in range(first.outputs):
-        net = load(worst, memory, first.b + unit * WIDTH) - first.threshold
-        for j in range(first.inputs):
-            w = load(net, memory, first.w + unit * first.unit_stride + j * WIDTH)
-            net += w * _input(memory, x, following, j)
-        store(memory, first.z + unit * WIDTH, net)
+        store(memory, first.z + unit * WIDTH, _first_sum(memory, first, unit, x, following))
 
     for k in range(n):
         row = following
         following = _take_inputs(memory, first, x, orders, k + 1)
-        if PLAIN_NEURON:  # The same steps as below, with the signals kept in registers.
-            z = load(worst, memory, first.z)
-            t = fill(z, cell(task.targets, (row, 0)))
-            delta = delta_by_rule(first, t, f(0, first.gain * z), z)
-            worst = maximum(abs(delta), worst)
-            _update_unit(memory, first, 0, delta, x, (row, following), rates, peaks)
-            after_update(memory, totals, first.plane, k, k == n - 1)
-            continue
-
         for number in range(len(layers)):
             layer = layers[number]
             if number > 0:
@@ -108,9 +102,31 @@ def _train_epoch(
             peaks = _update_later(memory, layers[number], layers[number - 1], rates, peaks)
         for unit in range(first.outputs):
             delta = load(peaks, memory, first.delta + unit * WIDTH)
-            peaks = _update_unit(memory, first, unit, delta, x, (row, following), rates, peaks)
+            z, peaks = _update_unit(
+                memory, first, unit, delta, x, (row, following), first_rates, peaks
+            )
+            store(memory, first.z + unit * WIDTH, z)
         after_update(memory, totals, first.plane, k, k == n - 1)
     return worst, peaks
+
+
+def _train_neuron(x: Any, task: Any, orders: Any, rates: Any, memory: Any, totals: Any) -> Any:
+    """`_train_epoch` for a plain neuron, whose signals can stay in registers. It has no ties."""
+    layer, n = task.layers[0], task.rows.shape[2]
+    gain, margin = 1.0 if UNIT_GAIN else layer.gain, layer.margin
+    own_rates = weight_rates(rates, layer), bias_rates(rates, layer)
+    worst = vector()
+    following = _row(orders, 0, 0)
+    z = _first_sum(memory, layer, 0, x, following)
+    for k in range(n):
+        row, following = following, _row(orders, 0, k + 1)
+        t = fill(z, cell(task.targets, (row, 0)))
+        y = f(0, gain * z)
+        delta = rule_delta(0, as_rule_reads(t, layer), y, z, gain * slope(0, y), gain, margin)
+        worst = maximum(abs(delta), worst)
+        z, _ = _update_unit(memory, layer, 0, delta, x, (row, following), own_rates, vector())
+        after_update(memory, totals, layer.plane, k, k == n - 1)
+    return worst
 
 
 def _row(orders: Any, lane: int, k: int) -> Any:
@@ -154,6 +170,15 @@ def _take_labels(memory: Any, layer: Any, task: Any, orders: Any, k: int) -> Any
     return load(vector(), memory, layer.sample_weight) if len(weights) else fill(vector(), 1)
 
 
+def _first_sum(memory: Any, layer: Any, unit: int, x: Any, row: int) -> Any:
+    """A first-layer unit's z for an epoch's first row, in the same order as in `_update_unit`."""
+    net = load(vector(), memory, layer.b + unit * WIDTH) - layer.threshold
+    for j in range(layer.inputs):
+        w = load(net, memory, layer.w + unit * layer.unit_stride + j * WIDTH)
+        net += w * _input(memory, x, row, j)
+    return net
+
+
 def _sums(memory: Any, layer: Any) -> None:
     """z = w·x + b − threshold, for a layer after the first."""
     inputs, x = layer.inputs, layer.x
@@ -188,18 +213,20 @@ def _update_later(memory: Any, layer: Any, below: Any, rates: Any, peaks: Any) -
 def _update_unit(
     memory: Any, layer: Any, unit: int, delta: Any, x: Any, rows: Any, rates: Any, peaks: Any
 ) -> Any:
-    """Update a unit of the first layer, and sum the following row's z from its new weights."""
+    """Update a unit of the first layer. Return its z for the following row, and the new `peaks`."""
     row, following = rows
-    plane, eps, for_weights = layer.plane, layer.eps, weight_rates(rates, layer)
-    b = move(memory, layer.b + unit * WIDTH, plane, delta, bias_rates(rates, layer), eps)
+    for_weights, for_bias = rates
+    plane, eps = layer.plane, layer.eps
+    b = move(memory, layer.b + unit * WIDTH, plane, delta, for_bias, eps)
     peaks = maximum(abs(b), peaks) if TIES else peaks
     net, at = b - layer.threshold, layer.w + unit * layer.unit_stride
     if not DECAY:  # Then lr·δ serves all the unit's weights, which saves each a multiplication.
-        for_weights, delta = (for_weights[0] * delta, rates[1], rates[2]), fill(delta, 1)
+        lr, momentum, weight_decay = for_weights
+        for_weights = lr * delta, momentum, weight_decay
+        delta = fill(delta, 1)
     for j in range(layer.inputs):
         delta_x = delta * _input(memory, x, row, j)
         w = move(memory, at + j * WIDTH, plane, delta_x, for_weights, eps)
         net += w * _input(memory, x, following, j)
         peaks = maximum(abs(w), peaks) if TIES else peaks
-    store(memory, layer.z + unit * WIDTH, net)
-    return peaks
+    return net, peaks
