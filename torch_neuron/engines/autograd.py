@@ -5,6 +5,7 @@ Training here uses no hand-written slope, δ or update. If it did, agreement wou
 """
 
 from collections.abc import Iterable, Iterator
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,7 @@ from torch_neuron.sums import with_gradient_of
 from torch_neuron.tensors import Array
 
 # A large batch goes through in blocks, in which no layer holds more than so many values.
-# On a CPU a block then stays in the cache between the forward pass and the backward pass.
+# A GPU needs larger blocks to keep it busy.
 CPU_BLOCK, DEVICE_BLOCK = 1 << 21, 1 << 25
 
 
@@ -126,8 +127,8 @@ class AutogradEngine(ManualEngine):
         """Train trials that have the same lr, momentum and weight decay.
 
         SGD keeps its lr outside its momentum buffer, and the lecture keeps it inside the change.
-        So here SGD has an lr of 1, and it is the loss that is multiplied by lr. The buffer is then
-        minus the previous change, under any schedule.
+        So here SGD has an lr of 1, and it is the gradient that is multiplied by lr. The buffer is
+        then minus the previous change, under any schedule.
         """
         job, first = self.job, trials[0]
         which = 0 if len(trials) == 1 else slice(None)  # One trial is faster without its axis.
@@ -138,6 +139,7 @@ class AutogradEngine(ManualEngine):
         for leaf, buffer in zip(tensors, buffers, strict=True):
             optimizer.state[leaf]["momentum_buffer"] = buffer
 
+        as_tensor = cache(partial(tensor, job))
         recorder = Recorder(job, trials)
         with full_precision(job.device):
             for factor, order in zip(epochs.lr_factor.tolist(), orders_of(epochs), strict=True):
@@ -150,9 +152,9 @@ class AutogradEngine(ManualEngine):
                 for rows, blocks in self._batches_in_blocks(order, len(trials)):
                     for leaf in tensors:
                         leaf.grad = None
-                    for block in blocks:  # Each `backward` adds to the gradient.
+                    for block in blocks:  # Each adds its gradient, times lr / rows, to `.grad`.
                         loss, z = summed_loss(setup, tensors, block)
-                        (lr / rows * loss).backward()
+                        loss.backward(as_tensor(lr / rows))  # type: ignore[no-untyped-call]
                         metrics.add(z)
                     _step(setup, optimizer, tensors)
                     if job.average:

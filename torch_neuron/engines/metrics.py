@@ -11,6 +11,8 @@ from torch_neuron.engines.reference import Rounding, Setup, exact
 from torch_neuron.tensors import Array
 
 BLOCK = 1 << 18  # The most values of z that are scored at once.
+# A small z that waits in memory can keep its batch's freed inputs from being used again.
+MOST_INPUTS = 1 << 25  # So the rows that wait to be scored have at most so many inputs in all.
 
 
 def metrics_of(
@@ -63,7 +65,8 @@ class EpochMetrics:
         self.batches = batches
         self.order = order
         self.rounded = rounded
-        self.block = max(1, BLOCK // (trials * setup.layers[-1].outputs))
+        most_rows = min(BLOCK // setup.layers[-1].outputs, MOST_INPUTS // setup.layers[0].inputs)
+        self.block = max(1, most_rows // trials)
         self.total = np.zeros((trials, METRICS))
         self.waiting: list[Tensor] = []
         self.scored = self.arrived = 0

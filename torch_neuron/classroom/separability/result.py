@@ -190,9 +190,11 @@ def _number(value: object) -> str:
     return str(value).removesuffix(".0")
 
 
-def _share(share: Fraction | float) -> str:
-    simple = isinstance(share, Fraction) and share.denominator < 10_000
-    return str(share) if simple else f"{float(share):.6g}"
+def _shares(shares: Sequence[Fraction | float]) -> list[str]:
+    """The shares as fractions if all of them are simple, and otherwise all as decimals."""
+    if all(isinstance(share, Fraction) and share.denominator < 10_000 for share in shares):
+        return [str(share) for share in shares]
+    return [f"{float(share):.6g}" for share in shares]
 
 
 def _point(values: Array) -> str:
@@ -205,8 +207,8 @@ def _point(values: Array) -> str:
 def _sum(mixture: Mixture) -> str:
     """Σ share × row = point, on one line if it fits."""
     terms = []
-    for share, row in zip(mixture.shares, mixture.inputs, strict=True):
-        terms.append(f"{_share(share)} × {_point(row)}")
+    for share, row in zip(_shares(mixture.shares), mixture.inputs, strict=True):
+        terms.append(f"{share} × {_point(row)}")
     rounded = np.array([float(f"{value:.10g}") for value in mixture.point])
     total = _point(rounded)
     line = f"  {' + '.join(terms)} = {total}"
