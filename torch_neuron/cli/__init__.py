@@ -62,9 +62,9 @@ for command in COMMANDS:
 def main() -> None:
     """Run a command. A user's mistake ends as a line or two on standard error and status 2."""
     use_utf8()
-    # Importing torch makes a million lasting objects. Searching them for garbage, as they are
-    # made and again at the exit, would add a third to the time of a small command.
-    gc.set_threshold(50_000)
+    # Importing torch and numba makes some 300,000 lasting objects. Searching them for garbage, as
+    # they are made and again at the exit, would add a third to the time of a small command.
+    gc.set_threshold(500_000)
     atexit.register(_skip_last_collection)
 
     arguments = sys.argv[1:] or ["--help"]

@@ -114,7 +114,7 @@ class Encoding:
             values = column.values(table, j)
             if column.kind == "category":
                 notes += _notes_on_categories(column, table, j, values)
-            elif missing := int(np.isnan(values).sum()):
+            elif missing := int(np.count_nonzero(np.isnan(values))):
                 notes.append(f"Filled {counted(missing, 'missing cell')} in {called(column.name)}.")
             parsed.append(values)
         return parsed

@@ -62,7 +62,11 @@ def _as_exported(model: Predictor, inputs: Any) -> Any:
 
 
 def _rescaled(scaled: Array, centre: Array, scale: Array) -> Array:
-    values: Array = (scaled * scale + centre).astype(np.float32)
+    """Back to the file's values and then scaled again, each step in place, which is quicker."""
+    in_file = scaled.astype(np.float64)
+    in_file *= scale
+    in_file += centre
+    values = in_file.astype(np.float32)
     values -= centre.astype(np.float32)
     values /= scale.astype(np.float32)
     return values
