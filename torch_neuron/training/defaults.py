@@ -54,8 +54,8 @@ def activation_for(name: str | None, rule: str | None, chooses_one: bool) -> Act
 def rule_of(model: Model, given: Mapping[str, Any]) -> Rule:
     """The rule that was asked for. Otherwise an output that is a probability gets cross-entropy."""
     activation = neurons_of(model)[-1].formulas
-    usual = "logistic" if activation.probability else None
-    return rule_for(activation, given.get("rule", usual))
+    default = "logistic" if activation.probability else None
+    return rule_for(activation, given.get("rule", default))
 
 
 def new_model(

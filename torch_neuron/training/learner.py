@@ -55,15 +55,18 @@ def learn_once(
     rows = _convert(model, rows, units, is_new)
 
     # A stream has no known end, so it has no schedule or best epoch unless they are asked for.
-    usual: dict[str, Any] = {"schedule": "constant", "keep": "last" if is_network else "average"}
+    unless_given: dict[str, Any] = {
+        "schedule": "constant",
+        "keep": "last" if is_network else "average",
+    }
     always = {"optimizer": "sgd", "epochs": 1, "patience": None}
     resume = None if earlier is None else earlier.run
     before = None if resume is None else resume.settings
     if before is not None:
         always["seed"] = before.seed
         if before.decay_on == "weights":
-            usual["weight_decay"] = before.weight_decay
-    settings = defaults.settings_for(model, rows, usual | given | always)
+            unless_given["weight_decay"] = before.weight_decay
+    settings = defaults.settings_for(model, rows, unless_given | given | always)
     if before is not None and before.optimizer == "sgd" and "lr" not in given:
         settings = settings.changed(lr=min(settings.lr, before.lr))
 

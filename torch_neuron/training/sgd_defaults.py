@@ -42,11 +42,13 @@ def for_one_layer(layer: Layer, rows: Rows, asked: Settings) -> dict[str, Any]:
         chosen = {"keep": "best", "epochs": min(125 * count, 1_000_000 // count)}
 
     batch_size = min(asked.batch_size or count, count)
+    # `step` is how far one update moves a typical row's z, for a δ of 1.
     longest = 0.5 if rule.can_overshoot(layer.activation) else 1.0
-    reach = min(longest, batch_size * math.sqrt(1000 / count))  # Many updates can be short ones.
-    lr = reach / _sizes((layer,), rows).mean() / _unevenness(rows, batch_size)
-    lr /= 1 + lr * asked.weight_decay
-    return chosen | {"lr": _two_digits(lr * (1 - asked.momentum) / layer.gain**2)}
+    step = min(longest, batch_size * math.sqrt(1000 / count))  # Many updates can be short ones.
+    lr = step / _sizes((layer,), rows).mean() / _unevenness(rows, batch_size)
+    lr /= 1 + lr * asked.weight_decay  # The decay must not carry a weight past 0.
+    chosen["lr"] = _two_digits(lr * (1 - asked.momentum) / layer.gain**2)
+    return chosen
 
 
 def for_network(layers: tuple[Layer, ...], rows: Rows, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -126,7 +128,10 @@ def steadied_weights(layers: tuple[Layer, ...], rows: Rows, settings: Settings) 
         # A row that is far out makes every hidden output large too.
         hidden_share = sum(layer.outputs for layer in layers[:-1]) / (layers[0].inputs + 1)
         # An unbounded δ also comes back through output weights that grow as the network learns.
-        overshoot *= 15 + 3 * hidden_share if can_overshoot else (1 + hidden_share) / 2
+        if can_overshoot:
+            overshoot *= 15 + 3 * hidden_share
+        else:
+            overshoot *= (1 + hidden_share) / 2
     is_far_out = (overshoot > 1) & (sizes > 3 * sizes.mean())
     if not is_far_out.any():
         return rows.sample_weight
@@ -160,7 +165,10 @@ def _squared_norms(x: Any) -> Array:
 def _unevenness(rows: Rows, batch_size: int) -> float:
     """By how much to shorten the steps, so that the few heavy rows do not overshoot."""
     weight = rows.sample_weight
-    return 1.0 if weight is None else 1 + 4 * float((weight / weight.mean()).var()) / batch_size
+    if weight is None:
+        return 1.0
+    variance = float((weight / weight.mean()).var())
+    return 1 + 4 * variance / batch_size
 
 
 def _even_batch_size(count: int) -> int:
