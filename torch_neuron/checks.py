@@ -1,6 +1,7 @@
 """Checks on single values that users type, with messages that name the cause."""
 
 import math
+import sys
 from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 from numbers import Integral, Real
@@ -76,6 +77,8 @@ def number(
     below: float = math.inf,
 ) -> float:
     value = _plain(value)
+    if isinstance(value, int) and abs(value) > sys.float_info.max:
+        raise ValueError(f"{name} is too large for a float")
     if isinstance(value, bool) or not isinstance(value, (float, Real)) or not math.isfinite(value):
         raise ValueError(f"{name} must be a finite number, not {value!r}")
     if not (float(value) >= least and above < float(value) < below):

@@ -388,6 +388,8 @@ def spoilt(value, rows=4):
         ({"patience": 2}, "needs validation data"),
         ({"neuron": Neuron(2, 2, "softmax"), "targets": GATE}, "0 in row 0.*sum to 1"),
         ({"margin": 1}, "only to rule 'margin'"),
+        ({"lr": 10**400}, "lr is too large"),
+        ({"neuron": Neuron(2, 1, "step"), "rule": "margin", "margin": 1e200}, "too large for"),
         ({"keep": "pocket"}, "choose from last, best, average"),
         ({"momentun": 0.5}, "did you mean 'momentum'"),
         ({"method": "autograd", "backend": "numba"}, "only the manual method"),

@@ -65,6 +65,9 @@ def check_problem(
     check_model(model)
     rule = rule_for(neurons_of(model)[-1].formulas, settings.rule)
     _check_settings(settings, rule, targets is not None, validation is not None)
+    dtype = neurons_of(model)[0].weight.dtype
+    if settings.margin > torch.finfo(dtype).max:
+        raise ValueError(f"margin={settings.margin:g} is too large for {dtype}")
     data = prepare(model, inputs, targets, sample_weight)
     held_out = None
     if validation is not None:
