@@ -7,27 +7,40 @@ import statistics
 import subprocess
 import sys
 from pathlib import Path
+from typing import Any
 
 from experiments.benchmarks import fitting, interfaces, networks, sweeps
-from experiments.benchmarks.harness import HEADER, measure, row
+from experiments.benchmarks.harness import HEADER, Case, measure, row
 
 CASES = fitting.CASES | sweeps.CASES | networks.CASES | interfaces.CASES
 
-# This runs in another checkout, on that checkout's own benchmark and code.
-TIME_ALONE = """
-import sys
+# This runs in another checkout, on that checkout's own benchmark and code. It says whether it has
+# the case, and then runs it once for each line that it is sent.
+TIME_ON_REQUEST = """
+import sys, time
 from experiments.benchmarks.__main__ import CASES
-from experiments.benchmarks.harness import Case, measure
 case = CASES[sys.argv[1]]() if sys.argv[1] in CASES else None
-print(measure(Case(case.ours))["ours"] if case else 0)
+print(case is not None, flush=True)
+for line in sys.stdin:
+    began = time.perf_counter()
+    case.ours()
+    print(time.perf_counter() - began, flush=True)
 """
 
 
-def time_in(checkout: str, name: str) -> float:
-    """The time of a case in another checkout, or 0 if it has no such case."""
-    command = [sys.executable, "-c", TIME_ALONE, name]
+def measure_beside(checkout: str, name: str, case: Case) -> dict[str, Any]:
+    """Measure a case, in turn with the case of that name in another checkout if it has one."""
+    command = [sys.executable, "-c", TIME_ON_REQUEST, name]
     environment = os.environ | {"PYTHONPATH": str(Path(checkout).resolve())}
-    return float(subprocess.check_output(command, cwd=checkout, env=environment))
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, cwd=checkout, env=environment, **pipes) as other:
+
+        def time_release() -> float:
+            print(file=other.stdin, flush=True)
+            return float(other.stdout.readline())
+
+        has_case = other.stdout.readline().strip() == "True"
+        return measure(case, time_release if has_case else None)
 
 
 def main() -> None:
@@ -41,7 +54,10 @@ def main() -> None:
     options = parser.parse_args()
     if options.case:
         case = CASES[options.case]()
-        print(json.dumps(case and measure(case)))
+        if case is not None and options.release:
+            print(json.dumps(measure_beside(options.release, options.case, case)))
+        else:
+            print(json.dumps(case and measure(case)))
         return
     if options.sonar:
         os.environ["SONAR"] = str(Path(options.sonar).resolve())
@@ -51,9 +67,9 @@ def main() -> None:
         if any(word in name for word in options.words):
             # A process each, so that first calls and peak memory are the case's own.
             command = [sys.executable, "-m", "experiments.benchmarks", "--case", name]
+            if options.release:
+                command += ["--release", options.release]
             if figures := json.loads(subprocess.check_output(command)):
-                if options.release and (seconds := time_in(options.release, name)):
-                    figures["release"] = seconds
                 print(row(name, figures), flush=True)
                 if name.startswith("online"):
                     online.append(figures["peer"] / figures["ours"])

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 Work = Callable[[], Any]
-BUDGET = 2.0  # seconds of repeats for a case, after the first
+BUDGET = 3.0  # seconds of repeats for a case, after the first
 
 
 @dataclass
@@ -64,8 +64,11 @@ def _with_peak(work: Work) -> tuple[float, Any, float]:
     )
 
 
-def measure(case: Case) -> dict[str, Any]:
-    """Each side's best warm time. The first call, which loads or compiles, is given apart."""
+def measure(case: Case, time_release: Callable[[], float] | None = None) -> dict[str, Any]:
+    """Each side's best warm time. The first call, which loads or compiles, is given apart.
+
+    `time_release` runs the case once in an earlier release, which then takes its turn as well.
+    """
     sides = {name: work for name in ("ours", "peer", "floor") if (work := getattr(case, name))}
     figures: dict[str, Any] = {"peer_name": case.peer_name}
     results, began = {}, time.perf_counter()
@@ -74,12 +77,17 @@ def measure(case: Case) -> dict[str, Any]:
         figures[name], results[name], figures[f"{name}_mb"] = _with_peak(work)
     if case.check is not None:
         case.check(results["ours"], results["peer"])
+    if time_release is not None:
+        figures["release"] = min(time_release(), time_release())
     began, rounds = time.perf_counter(), 0
     while rounds < 2 or (rounds < 200 and time.perf_counter() - began < BUDGET):
         for name, work in sides.items():
             # Idle BLAS and OpenMP threads spin for a moment, on a core that the next side needs.
             time.sleep(min(0.15, 3 * figures[name]))
             figures[name] = min(figures[name], _timed(work)[0])
+        if time_release is not None:
+            time.sleep(min(0.15, 3 * figures["release"]))
+            figures["release"] = min(figures["release"], time_release())
         rounds += 1
     if case.peer is not None:
         figures["peer"] /= case.peer_share
