@@ -149,11 +149,11 @@ def params_of(model: Model) -> Array:
 @torch.no_grad()
 def set_params(model: Model, params: Array) -> None:
     """Copy a flat vector of weights into the model."""
-    each_layer = matrices(layers_of(model), torch.from_numpy(np.array(params)))
+    each_layer = matrices(layers_of(model), np.array(params))
     for neuron, matrix in zip(neurons_of(model), each_layer, strict=True):
-        neuron.weight.copy_(matrix[:, :-1])
+        neuron.weight.copy_(torch.from_numpy(matrix[:, :-1]))
         if neuron.bias is not None:
-            neuron.bias.copy_(matrix[:, -1])
+            neuron.bias.copy_(torch.from_numpy(matrix[:, -1]))
 
 
 def starting_params(layers: Sequence[Layer], seeds: Sequence[int | None]) -> Array:

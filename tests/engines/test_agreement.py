@@ -264,6 +264,16 @@ def test_a_sweep_of_one_smooth_neuron_agrees(gain):
     np.testing.assert_allclose(compiled.table["loss"], witness.table["loss"], 1e-12)
 
 
+@pytest.mark.parametrize("inputs", [1, 6, 9])
+def test_trials_that_each_meet_their_own_rows_agree(inputs):
+    """Rows are copied by four trials and four columns, and these counts leave some over."""
+    neuron, x, t = problem("sigmoid", 35, inputs)
+    grid = {"seed": range(21), "momentum": 0.5, "epochs": 3}
+    compiled = sweep(neuron, x, t, backend="numba", **grid)
+    witness = sweep(neuron, x, t, method="autograd", **grid)
+    np.testing.assert_allclose(compiled.weight, witness.weight, rtol=0, atol=1e-12)
+
+
 def test_a_wide_first_layer_agrees_a_row_at_a_time():
     network, x, t = problem("softmax", 20, 9, 3, hidden=(75,), hidden_activation="relu")
     assert_runs_agree(network, x, t, momentum=0.6, weight_decay=0.1)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Self
 
 import numpy as np
@@ -66,9 +67,12 @@ def has_few_weights(layers: Sequence[Layer]) -> bool:
 
 def weight_columns(layers: Sequence[Layer], params: Array) -> dict[str, Array]:
     """A column for each parameter in `params` (epochs, n), if they are few."""
-    if not has_few_weights(layers):
-        return {}
-    return {name: params[:, place] for name, place in param_names(layers).items()}
+    return {name: params[:, place] for name, place in _weight_places(tuple(layers)).items()}
+
+
+@lru_cache
+def _weight_places(layers: tuple[Layer, ...]) -> dict[str, int]:
+    return param_names(layers) if has_few_weights(layers) else {}
 
 
 def as_records(columns: dict[str, Array]) -> Array:

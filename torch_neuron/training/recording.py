@@ -71,7 +71,8 @@ class Recording:
         return self._run("interrupted", None, None)
 
     def _run(self, stop: str, scores: Scores | None, validation: Scores | None) -> Run:
-        rows = np.concatenate(self.histories)[: self.epochs]
+        # Naming the dtype spares NumPy a slow comparison of every column.
+        rows = np.concatenate(self.histories, dtype=self.histories[-1].dtype)[: self.epochs]
         if self.earlier is not None:
             rows = history.joined(self.earlier.history, rows)
         run = make_run(self.problem, self.training, self.state, stop, rows, scores, validation)

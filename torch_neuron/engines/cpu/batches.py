@@ -6,7 +6,7 @@ matrix (units, rows). The forward and backward passes are then matrix products.
 
 from typing import Any
 
-from torch_neuron.engines.cpu.access import add_to, cell, load, store
+from torch_neuron.engines.cpu.access import add_to, cell, load, prefetch, store
 from torch_neuron.engines.cpu.layout import SUM
 from torch_neuron.engines.cpu.metrics import finish_output, load_labels
 from torch_neuron.engines.cpu.near_ties import resolve_row
@@ -198,7 +198,9 @@ def _take_rows_for_one_unit(
         now, soon = four_from(rows, k), four_from(rows, k + ahead)
         sums = join(register(), register(), register(), register())
         for j in range(0, x.shape[1], REGISTER_WIDTH):
-            values = load_four_rows(x, now, j, soon)
+            for i in range(4):
+                prefetch(x, (soon[i], j))
+            values = load_four_rows(register(), x, now, j)
             sums += values * repeat(sums, load(register(), memory, w + j))
             if for_backward:
                 each_row = split(values)

@@ -43,8 +43,11 @@ def training_loop(job: Job) -> Loop:
         return _batches(train_batches, job, job.data)
     if job.trials >= 4 and job.size <= MOST_PARAMS_IN_LANES:
         alike = job.trials // len(np.unique(job.seed)) if job.shuffle else job.trials
-        # Copying each trial's own row into its lane pays only if many weights then use the row.
-        if alike >= 4 or job.layers[0].outputs > 1 or len(job.layers) > 1:
+        # Copying each trial's own row into its lane pays if many weights then use the row, or if
+        # many trials have rows so short that each on its own would mostly wait for its activation.
+        has_many_units = job.layers[0].outputs > 1 or len(job.layers) > 1
+        mostly_waits = job.layers[0].inputs <= min(96, job.trials // 2) and not job.has_ties
+        if alike >= 4 or has_many_units or mostly_waits:
             return _trials(job, alike)
     if len(job.layers) == 1 and job.last.outputs == 1 and not _is_tiny(job):
         return _single(job)
@@ -113,7 +116,8 @@ def _batches(function: Any, job: Job, data: Data) -> Loop:
     units = first.outputs * (job.trials if function is score_states else 1)
     block = BLOCK
     if job.size <= 32 and function is not train_batches:
-        block = 4 * BLOCK  # Each block has a fixed cost, which is much for so small a model.
+        # Each block has a fixed cost, which is much for so small a model.
+        block = min(4 * BLOCK, round_up(data.rows, width))
     elif units == 1 and first.inputs > 64 and not data.sparse:
         block = BLOCK // 4  # A lone unit's backward pass then finds the rows still in the cache.
     stride = block + _lanes(job, 1)  # With a power of two, the units would evict each other.
@@ -170,7 +174,7 @@ def _single(job: Job) -> Loop:
         "WIDTH": width,
         "EPS": ties.epsilon(job.dtype),
         "PADDED": length if is_short else 0,
-        "PLAIN": _has_plain_rows(job) and job.last.gain == 1,
+        "PLAIN": _has_plain_rows(job) and job.last.gain == 1 and job.margin == 0,
         "PREFETCH": x.nbytes > LARGE and not gathers(job),
         "LOOK_AHEAD": is_short and not job.has_ties and bool(pull < np.finfo(job.real).max / 2),
     }
@@ -184,7 +188,7 @@ def _trials(job: Job, alike: int) -> Loop:
     shared = alike >= _lanes(job, 1) or (alike >= 4 and job.size <= job.layers[0].inputs + 1)
     together = alike if shared else job.trials
     width = min(widest, max(_lanes(job, 1), 1 << (together - 1).bit_length()))
-    room = 0 if shared else 2 * job.layers[0].inputs * width
+    room = 0 if shared else 2 * (job.layers[0].inputs + 3) * width
     wanted = Arrangement(width, stride=width, trials=width, input_room=room)
     constants = _features(job) | {"WIDTH": width, "SHARED_ROWS": shared}
     is_smooth_neuron = len(job.layers) == job.last.outputs == 1 and not job.has_ties

@@ -85,6 +85,17 @@ def bias_rates(rates: Any, layer: Any) -> Any:
     return lr * layer.learns_bias, momentum, fill(lr, 0)
 
 
+def with_delta_in_lr(rates: Any, delta: Any) -> Any:
+    """Rates and a δ that make the same update, but spare each weight a multiplication.
+
+    Without weight decay, lr·δ can serve as the lr of all a unit's weights, with a δ of 1.
+    """
+    if DECAY:
+        return rates, delta
+    lr, momentum, weight_decay = rates
+    return (lr * delta, momentum, weight_decay), fill(delta, 1)
+
+
 @subroutine
 def load_plane(memory: Any, start: int, places: Any, values: Any, trial: int) -> Any:
     """Copy a trial's values to their places from `start` on. Return the largest of their sizes."""

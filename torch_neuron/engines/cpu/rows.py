@@ -39,15 +39,13 @@ def four_from(rows: Any, k: int) -> Any:
     )
 
 
-def load_four_rows(x: Any, rows: Any, j: int, soon: Any) -> Any:
-    """A register from column j of each of four rows, joined. The rows of `soon` are asked for."""
-    for i in range(4):
-        prefetch(x, (soon[i], j))
+def load_four_rows(like: Any, x: Any, rows: Any, j: int) -> Any:
+    """A vector from column j on of each of four dense rows, joined."""
     return join(
-        load_part(register(), x, (rows[0], j)),
-        load_part(register(), x, (rows[1], j)),
-        load_part(register(), x, (rows[2], j)),
-        load_part(register(), x, (rows[3], j)),
+        load_part(like, x, (rows[0], j)),
+        load_part(like, x, (rows[1], j)),
+        load_part(like, x, (rows[2], j)),
+        load_part(like, x, (rows[3], j)),
     )
 
 

@@ -247,15 +247,20 @@ def any_lane(_: Any, mask: Any) -> Any:
     return types.boolean(mask), emit
 
 
+def _shifted_bits(builder: Any, shift: Callable[..., Any], value: Any, vector: Vector) -> Any:
+    """The bits of these floats as whole numbers, shifted by the length of the mantissa."""
+    bits = vector.dtype.bitwidth
+    mantissa = 23 if bits == 32 else 52
+    whole = ir.VectorType(ir.IntType(bits), vector.width)
+    return shift(builder.bitcast(value, whole), whole([mantissa] * vector.width))
+
+
 @intrinsic
 def exponent_field(_: Any, vector: Any) -> Any:
     """The exponent fields of these positive floats, as floats."""
-    bits = vector.dtype.bitwidth
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        whole = ir.VectorType(ir.IntType(bits), vector.width)
-        shift = whole([{32: 23, 64: 52}[bits]] * vector.width)
-        return builder.sitofp(builder.lshr(builder.bitcast(args[0], whole), shift), args[0].type)
+        return builder.sitofp(_shifted_bits(builder, builder.lshr, args[0], vector), args[0].type)
 
     return vector(vector), emit
 
@@ -263,11 +268,8 @@ def exponent_field(_: Any, vector: Any) -> Any:
 @intrinsic
 def low_bits_as_exponent(_: Any, vector: Any) -> Any:
     """The floats whose exponent fields are the low bits of these ones."""
-    bits = vector.dtype.bitwidth
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        whole = ir.VectorType(ir.IntType(bits), vector.width)
-        shift = whole([{32: 23, 64: 52}[bits]] * vector.width)
-        return builder.bitcast(builder.shl(builder.bitcast(args[0], whole), shift), args[0].type)
+        return builder.bitcast(_shifted_bits(builder, builder.shl, args[0], vector), args[0].type)
 
     return vector(vector), emit

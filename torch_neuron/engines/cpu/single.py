@@ -9,7 +9,14 @@ from torch_neuron.engines.contract import UPDATES
 from torch_neuron.engines.cpu.access import cell, cells_a_line, load, load_part, prefetch, store
 from torch_neuron.engines.cpu.layout import CHANGE
 from torch_neuron.engines.cpu.near_ties import may_be_tie, resolve_row, tie_bound
-from torch_neuron.engines.cpu.params import after_update, load_trial, move, rates_of, save_trial
+from torch_neuron.engines.cpu.params import (
+    after_update,
+    load_trial,
+    move,
+    rates_of,
+    save_trial,
+    with_delta_in_lr,
+)
 from torch_neuron.engines.cpu.simd import any_lane, fill, largest, maximum, repeat, total
 from torch_neuron.engines.reference import exact, update
 
@@ -23,14 +30,15 @@ WIDTH = 8
 PADDED = 0  # A short row's length in whole vectors, so that its loops unroll. 0 for a long row.
 MOMENTUM = DECAY = TIES = False
 EPS = 0.0  # The ε of `ties`.
-PLAIN = True  # The gain is 1, and the rows have targets and no sample weights.
+PLAIN = True  # The gain is 1, the margin is 0, and the rows have targets and no sample weights.
 PREFETCH = LOOK_AHEAD = False
 
 
 def train_single(x: Any, task: Any, result: Any, memory: Any, totals: Any) -> None:
     layer, targets, n = task.layers[0], task.targets, task.rows.shape[2]
-    plane, b, threshold, margin = layer.plane, layer.b, layer.threshold, layer.margin
+    plane, b, threshold = layer.plane, layer.b, layer.threshold
     gain = 1.0 if PLAIN else layer.gain
+    margin = 0.0 if PLAIN else layer.margin
     # A rule that works on z reads a step's targets of 0 and 1 as −1 and +1.
     scale, shift = (2, -1) if layer.bipolar and layer.supervised else (1, 0)
     length = _length(x)
@@ -73,9 +81,10 @@ def train_single(x: Any, task: Any, result: Any, memory: Any, totals: Any) -> No
                     z = (idle - threshold) + delta * pull
                 if LOOK_AHEAD or MOMENTUM or DECAY or total(delta) != 0:
                     top = abs(repeat(peak, move(memory, b, plane, delta, for_bias, EPS)))
+                    rates, factor = with_delta_in_lr(for_weights, repeat(peak, delta))
                     for j in range(0, length, WIDTH):
-                        delta_x = repeat(peak, delta) * _cells(x, row, j)
-                        top = maximum(abs(move(memory, j, plane, delta_x, for_weights, EPS)), top)
+                        w = move(memory, j, plane, factor * _cells(x, row, j), rates, EPS)
+                        top = maximum(abs(w), top)
                     if TIES and any_lane(top > peak):
                         peak = fill(peak, 2 * largest(top))
                         bound = fill(z, tie_bound(layer, largest(peak), task.input_size))
@@ -139,4 +148,5 @@ def _without_delta(memory: Any, at: int, plane: int, rates: Any) -> Any:
     if not (MOMENTUM or DECAY):
         return w
     previous = load(lr, memory, at + CHANGE * plane)
-    return update(w, previous, fill(w, 0), lr, momentum, weight_decay, exact)[2]
+    decay: Any = weight_decay if DECAY else None
+    return update(w, previous, fill(w, 0), lr, momentum, decay, exact)[2]

@@ -12,8 +12,10 @@ from torch_neuron.engines.cpu.params import (
     move,
     save_trial,
     weight_rates,
+    with_delta_in_lr,
 )
-from torch_neuron.engines.cpu.simd import any_lane, fill, in_lane, maximum
+from torch_neuron.engines.cpu.rows import load_four_rows
+from torch_neuron.engines.cpu.simd import any_lane, fill, in_lane, maximum, transpose
 from torch_neuron.engines.cpu.units import (
     activate,
     as_rule_reads,
@@ -24,13 +26,14 @@ from torch_neuron.engines.cpu.units import (
 
 # Set for each build.
 vector: Any = None
+four: Any = None  # It gives a vector of four lanes.
 f: Any = None
 slope: Any = None
 rule_delta: Any = None
 WIDTH = 8
 PLAIN_NEURON = False  # One smooth neuron on shared rows that have targets and no weights.
 UNIT_GAIN = False  # That neuron's gain is 1.
-DECAY = TIES = False
+TIES = False
 SHARED_ROWS = True  # The trials in a vector meet the same rows. If not, each lane reads its own.
 
 
@@ -139,11 +142,20 @@ def _take_inputs(memory: Any, layer: Any, x: Any, orders: Any, k: int) -> Any:
     """Where `_input` finds the kth row: its number, or else where the lanes' rows were copied."""
     if SHARED_ROWS:
         return _row(orders, 0, k)
-    start = layer.x + k % 2 * layer.inputs * WIDTH  # Two places take turns.
-    for lane in range(len(orders[1])):
-        row, column = _row(orders, lane, k), memory[start + lane :]
-        for j in range(x.shape[1]):
-            column[j * WIDTH] = cell(x, (row, j))
+    start = layer.x + k % 2 * (layer.inputs + 3) * WIDTH  # Two places take turns.
+    last = len(orders[1]) - 1
+    # Four lanes and four columns are copied at a time, which may run three columns past the end.
+    for lane in range(0, last + 1, 4):
+        rows = (
+            _row(orders, lane, k),
+            _row(orders, min(lane + 1, last), k),
+            _row(orders, min(lane + 2, last), k),
+            _row(orders, min(lane + 3, last), k),
+        )
+        for j in range(0, x.shape[1], 4):
+            columns = transpose(load_four_rows(four(), x, rows, j))
+            for i in range(4):
+                store(memory, start + (j + i) * WIDTH + lane, columns[i])
     return start
 
 
@@ -220,10 +232,7 @@ def _update_unit(
     b = move(memory, layer.b + unit * WIDTH, plane, delta, for_bias, eps)
     peaks = maximum(abs(b), peaks) if TIES else peaks
     net, at = b - layer.threshold, layer.w + unit * layer.unit_stride
-    if not DECAY:  # Then lr·δ serves all the unit's weights, which saves each a multiplication.
-        lr, momentum, weight_decay = for_weights
-        for_weights = lr * delta, momentum, weight_decay
-        delta = fill(delta, 1)
+    for_weights, delta = with_delta_in_lr(for_weights, delta)
     for j in range(layer.inputs):
         delta_x = delta * _input(memory, x, row, j)
         w = move(memory, at + j * WIDTH, plane, delta_x, for_weights, eps)
