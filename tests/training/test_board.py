@@ -253,6 +253,7 @@ CHAOTIC = np.linspace(3, 5, 8)
         ((), {"lr": CHAOTIC, "keep": "average"}),
         ((), {"lr": CHAOTIC, "batch_size": 2}),
         ((), {"lr": 4, "seed": range(8)}),
+        ((), {"lr": 4, "seed": range(5)}),  # So few trials are trained one after another.
         ((2,), {"lr": CHAOTIC, "seed": [0, 1], "fresh_weights": True}),
         ((2,), {"lr": [3, 4, 5]}),
         ((2,), {"lr": CHAOTIC, "backend": "torch", "shuffle": False}),
