@@ -1,9 +1,11 @@
 """Measures one case: ours and the peer's in turn, in one process, with their results checked."""
 
+import math
 import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,7 @@ import numpy as np
 
 Work = Callable[[], Any]
 BUDGET = 3.0  # seconds of repeats for a case, after the first
+TURN = 0.02  # Shorter work is repeated in its turn, or it would only ever meet cold caches.
 
 
 @dataclass
@@ -50,6 +53,10 @@ def _timed(work: Work) -> tuple[float, Any]:
     return time.perf_counter() - began, result
 
 
+def seconds_of(work: Work) -> float:
+    return _timed(work)[0]
+
+
 def _with_peak(work: Work) -> tuple[float, Any, float]:
     """Also the growth of resident memory at its peak, in MB (Linux only)."""
     if not (counters := Path("/proc/self/clear_refs")).exists():
@@ -71,23 +78,23 @@ def measure(case: Case, time_release: Callable[[], float] | None = None) -> dict
     """
     sides = {name: work for name in ("ours", "peer", "floor") if (work := getattr(case, name))}
     figures: dict[str, Any] = {"peer_name": case.peer_name}
-    results, began = {}, time.perf_counter()
+    results = {}
     for name, work in sides.items():
         figures[f"{name}_first"] = _timed(work)[0]
         figures[name], results[name], figures[f"{name}_mb"] = _with_peak(work)
     if case.check is not None:
         case.check(results["ours"], results["peer"])
+    timers = {name: partial(seconds_of, work) for name, work in sides.items()}
     if time_release is not None:
+        timers["release"] = time_release
         figures["release"] = min(time_release(), time_release())
     began, rounds = time.perf_counter(), 0
-    while rounds < 2 or (rounds < 200 and time.perf_counter() - began < BUDGET):
-        for name, work in sides.items():
+    while rounds < 2 or time.perf_counter() - began < BUDGET:
+        for name, timer in timers.items():
             # Idle BLAS and OpenMP threads spin for a moment, on a core that the next side needs.
             time.sleep(min(0.15, 3 * figures[name]))
-            figures[name] = min(figures[name], _timed(work)[0])
-        if time_release is not None:
-            time.sleep(min(0.15, 3 * figures["release"]))
-            figures["release"] = min(figures["release"], time_release())
+            repeats = math.ceil(TURN / figures[name])
+            figures[name] = min(figures[name], *(timer() for _ in range(repeats)))
         rounds += 1
     if case.peer is not None:
         figures["peer"] /= case.peer_share

@@ -1,7 +1,6 @@
 """Cases for networks through `fit` and `sweep`, in float32. Each peer makes the same updates."""
 
 import copy
-import time
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -11,7 +10,7 @@ import numpy as np
 import torch
 
 from experiments.benchmarks import fann
-from experiments.benchmarks.harness import Case, labelled, same
+from experiments.benchmarks.harness import Case, labelled, same, seconds_of
 from torch_neuron import Network, Neuron, fit, sweep
 from torch_neuron.layers import matrices
 from torch_neuron.network import layers_of, params_of, set_params
@@ -34,15 +33,9 @@ def trained(network: Any, x: Any, t: Any, **settings: Any) -> Any:
 
 
 def against_the_fastest(ours: Work, peers: dict[str, Work]) -> Case:
-    seconds = {name: min(_seconds(work) for _ in range(3)) for name, work in peers.items()}
+    seconds = {name: min(seconds_of(work) for _ in range(3)) for name, work in peers.items()}
     fastest = min(seconds, key=seconds.__getitem__)
     return Case(ours, fastest, peers[fastest])
-
-
-def _seconds(work: Work) -> float:
-    began = time.perf_counter()
-    work()
-    return time.perf_counter() - began
 
 
 def in_jax(
