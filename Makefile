@@ -29,9 +29,11 @@ lint: .venv/.extra-test .venv/.extra-lint
 
 benchmark: .venv/.extra-benchmark
 	$(BIN)/python -m experiments.benchmarks
+	OMP_NUM_THREADS=1 $(BIN)/python -m experiments.benchmarks.defaults linear
+	$(BIN)/python -m experiments.benchmarks.defaults network
 
 # The tests and timings on a real GPU. It uses the machine's own Python and downloads nothing.
-# That Python needs the dependencies in pyproject.toml and its `test` extra; any missing are named.
+# That Python needs the dependencies in pyproject.toml, its `test` extra and JAX; any missing are named.
 cuda:
 	$(PYTHON) -m experiments.benchmarks.cuda
 

@@ -9,10 +9,10 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from experiments.benchmarks import fitting, interfaces, networks, sweeps
+from experiments.benchmarks import files, fitting, interfaces, networks, sweeps
 from experiments.benchmarks.harness import HEADER, Case, measure, row
 
-CASES = fitting.CASES | sweeps.CASES | networks.CASES | interfaces.CASES
+CASES = fitting.CASES | sweeps.CASES | networks.CASES | interfaces.CASES | files.CASES
 
 # This runs in another checkout, on that checkout's own benchmark and code. It says whether it has
 # the case, and then runs it once for each line that it is sent.

@@ -244,6 +244,8 @@ CASES = {
         f"command: `{name}`, small": partial(start_up, name, *args)
         for name, args in COMMANDS.items()
     },
+    "command: `train --hidden 16`, small": partial(start_up, "train", "table.csv", "--hidden", 16),
+    "command: `train --folds 5`, small": partial(start_up, "train", "table.csv", "--folds", 5),
     "command: `train`, 100,000 × 20": partial(on_a_table, "train", 100_000),
     **{
         f"command: `{name}`, 1,000,000 × 20": partial(on_a_table, name, 1_000_000)

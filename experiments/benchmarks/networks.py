@@ -89,17 +89,17 @@ def in_torch(network: Network, x: Any, t: Any, size: int, epochs: int) -> Any:
     for linear, layer in zip(linears, network, strict=True):
         linear.load_state_dict(layer.state_dict())
     parts = [part for linear in linears for part in (linear, torch.nn.ReLU())]
-    model = torch.nn.Sequential(*parts[:-1])
+    device = network[0].weight.device
+    model = torch.nn.Sequential(*parts[:-1]).to(device)
     optimizer = torch.optim.SGD(model.parameters(), LR, MOMENTUM)
-    x, classes = torch.from_numpy(x), torch.from_numpy(t.argmax(1))
+    x, classes = torch.from_numpy(x).to(device), torch.from_numpy(t.argmax(1)).to(device)
     for _ in range(epochs):
         for inputs, targets in zip(x.split(size), classes.split(size), strict=True):
             optimizer.zero_grad()
             torch.nn.functional.cross_entropy(model(inputs), targets).backward()
             optimizer.step()
-    return (
-        torch.cat([torch.column_stack([*m.parameters()]).ravel() for m in linears]).detach().numpy()
-    )
+    weights = [torch.column_stack([*linear.parameters()]).ravel() for linear in linears]
+    return torch.cat(weights).numpy(force=True)
 
 
 def in_sklearn(network: Network, x: Any, t: Any, size: int, epochs: int) -> Any:
@@ -122,11 +122,11 @@ def in_sklearn(network: Network, x: Any, t: Any, size: int, epochs: int) -> Any:
     return np.concatenate([np.column_stack([w.T, b]).ravel() for w, b in pairs])
 
 
-def online(sizes: tuple[int, ...], rows: int, epochs: int) -> Case:
+def online(sizes: tuple[int, ...], rows: int, epochs: int, device: str = "cpu") -> Case:
     """Sigmoid layers under the delta rule."""
     x, t = data_for(sizes, rows)
-    network, peers = Network(*sizes, seed=0), {}
-    if found := fann.trainer(sizes, x, t, LR, MOMENTUM):
+    network, peers = Network(*sizes, seed=0, device=device), {}
+    if device == "cpu" and (found := fann.trainer(sizes, x, t, LR, MOMENTUM)):
         start, in_fann = found
         set_params(network, start)
         peers["FANN"] = partial(in_fann, rows, epochs)
@@ -138,17 +138,18 @@ def online(sizes: tuple[int, ...], rows: int, epochs: int) -> Case:
     return against_the_fastest(ours, peers)
 
 
-def batches(sizes: tuple[int, ...], size: int, rows: int, epochs: int) -> Case:
+def batches(sizes: tuple[int, ...], size: int, rows: int, epochs: int, device: str = "cpu") -> Case:
     """Relu layers and a softmax under the logistic rule."""
     x, t = data_for(sizes, rows // size * size)
-    network = Network(*sizes, hidden_activation="relu", activation="softmax", seed=0)
+    network = Network(*sizes, hidden_activation="relu", activation="softmax", seed=0).to(device)
 
     def sides(x: Any, t: Any, epochs: int) -> tuple[Work, dict[str, Work]]:
         peers = {
             "JAX scan": in_jax(network, x, t, size, epochs, LR, MOMENTUM),
             "plain torch loop": partial(in_torch, network, x, t, size, epochs),
-            "scikit-learn": partial(in_sklearn, network, x, t, size, epochs),
         }
+        if device == "cpu":
+            peers["scikit-learn"] = partial(in_sklearn, network, x, t, size, epochs)
         return partial(trained, network, x, t.argmax(1), batch_size=size, epochs=epochs), peers
 
     # A long run of relu layers amplifies rounding, so the weights are matched after a short one.
@@ -160,9 +161,11 @@ def batches(sizes: tuple[int, ...], size: int, rows: int, epochs: int) -> Case:
     return against_the_fastest(*sides(x, t, epochs))
 
 
-def swept(sizes: tuple[int, ...], trials: int, rows: int, epochs: int, hidden: str) -> Case:
+def swept(
+    sizes: tuple[int, ...], trials: int, rows: int, epochs: int, hidden: str, device: str = "cpu"
+) -> Case:
     x, t = data_for(sizes, rows)
-    network = Network(*sizes, hidden_activation=hidden, seed=0)
+    network = Network(*sizes, hidden_activation=hidden, seed=0, device=device)
     lrs, momenta = np.geomspace(0.001, 0.05, trials // 16), np.linspace(0, 0.8, 16)
     settings = {"lr": lrs, "momentum": momenta, "epochs": epochs, "shuffle": False}
     lr, momentum = (axis.ravel() for axis in np.meshgrid(lrs, momenta, indexing="ij"))
@@ -184,7 +187,7 @@ def joint(activation: str, independent: str, rule: str, rows: int, sizes: tuple[
     return Case(ours, f"our {independent} layer", peer)
 
 
-def _shape(sizes: tuple[int, ...]) -> str:
+def shape_of(sizes: tuple[int, ...]) -> str:
     return "-".join(map(str, sizes))
 
 
@@ -216,11 +219,11 @@ SWEEPS = [
 ]
 JOINT = [("softmax", "sigmoid", "logistic"), ("argmax", "step", "perceptron")]
 CASES = {
-    **{f"network, a row at a time: {_shape(c[0])}": partial(online, *c) for c in ONLINE},
-    **{f"network, batches of {c[1]}: {_shape(c[0])}": partial(batches, *c) for c in BATCHES},
-    **{f"network sweep: {c[1]:,} of {_shape(c[0])}, {c[4]}": partial(swept, *c) for c in SWEEPS},
+    **{f"network, a row at a time: {shape_of(c[0])}": partial(online, *c) for c in ONLINE},
+    **{f"network, batches of {c[1]}: {shape_of(c[0])}": partial(batches, *c) for c in BATCHES},
+    **{f"network sweep: {c[1]:,} of {shape_of(c[0])}, {c[4]}": partial(swept, *c) for c in SWEEPS},
     **{
-        f"{pair[0]}, a row at a time: {_shape(sizes)}": partial(joint, *pair, rows, sizes)
+        f"{pair[0]}, a row at a time: {shape_of(sizes)}": partial(joint, *pair, rows, sizes)
         for pair in JOINT
         for rows, sizes in [(30_000, (784, 10)), (100_000, (16, 26)), (100_000, (50, 3))]
     },

@@ -31,10 +31,10 @@ def grid(rows: int, columns: int, epochs: int, peer: str = "JAX vmap", device: s
     )
 
 
-def seeds(rows: int, columns: int, epochs: int) -> Case:
+def seeds(rows: int, columns: int, epochs: int, device: str = "cpu") -> Case:
     """Every trial has its own order of rows, so only the means of the weights can match."""
     (x, y), count = labelled(rows, columns, np.float32), 4096
-    ours = partial(swept, x, y, lr=0.05, momentum=0.9, seed=range(count), epochs=epochs)
+    ours = partial(swept, x, y, device, lr=0.05, momentum=0.9, seed=range(count), epochs=epochs)
     peer = peers.jax_delta_rule(
         x, y, np.full(count, 0.05), np.full(count, 0.9), epochs, np.arange(count)
     )
