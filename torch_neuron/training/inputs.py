@@ -82,11 +82,14 @@ def largest_norm(x: Any, real: Any, name: str) -> float:
     if math.isfinite(radius):
         return radius
 
-    cells = x.nnz if is_sparse(x) else x.shape[0] * x.shape[1]
-    size = max(1, BLOCK * x.shape[0] // max(1, cells))
+    size = max(1, BLOCK * x.shape[0] // max(1, _count_cells(x)))
     largest = 0.0
     for start in range(0, x.shape[0], size):
-        squares = _squared_norms(x[start : start + size], real, name)
+        rows = x[start : start + size]
+        with np.errstate(over="ignore", invalid="ignore"):
+            if not is_sparse(rows):
+                rows = as_array(name, rows).astype(real, copy=False)
+            squares = squared_norms(rows)
         if not math.isfinite(squares.max()):
             _refuse_row(x, start + int(np.isfinite(squares).argmin()), real, name)
         largest = max(largest, float(squares.max()))
@@ -95,17 +98,19 @@ def largest_norm(x: Any, real: Any, name: str) -> float:
 
 def largest_norm_among(x: Any, rows: Array, real: Any) -> float:
     """The largest ‖x‖ among the rows with these numbers. They are copied a block at a time."""
-    cells = x.nnz if is_sparse(x) else x.shape[0] * x.shape[1]
-    blocks = np.array_split(rows, min(len(rows), cells // BLOCK + 1))
+    blocks = np.array_split(rows, min(len(rows), _count_cells(x) // BLOCK + 1))
     return max(largest_norm(x[block], real, "inputs") for block in blocks)
 
 
-def _squared_norms(rows: Any, real: Any, name: str) -> Array:
-    with np.errstate(over="ignore", invalid="ignore"):
-        if is_sparse(rows):
-            return np.ravel(rows.multiply(rows).sum(1))
-        rows = as_array(name, rows).astype(real, copy=False)
-        return np.asarray(np.vecdot(rows, rows))
+def squared_norms(x: Any) -> Array:
+    """‖x‖² of each row of an array or a sparse matrix, in float64."""
+    squares = np.ravel(x.multiply(x).sum(1)) if is_sparse(x) else np.einsum("ij,ij->i", x, x)
+    return np.asarray(squares, float)
+
+
+def _count_cells(x: Any) -> int:
+    """Of a sparse matrix, only the stored entries count."""
+    return int(x.nnz if is_sparse(x) else x.shape[0] * x.shape[1])
 
 
 def _refuse_row(x: Any, row: int, real: Any, name: str) -> None:

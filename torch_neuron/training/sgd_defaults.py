@@ -13,6 +13,7 @@ from torch_neuron.layers import Layer, count_params
 from torch_neuron.rules import RULES
 from torch_neuron.settings import Settings
 from torch_neuron.tensors import Array, is_sparse
+from torch_neuron.training.inputs import squared_norms
 
 MOST_EPOCHS = 500
 SMALL = 1000  # Up to so many rows, a perceptron gets the time to separate them.
@@ -103,7 +104,7 @@ def _noise(rows: Rows) -> float:
     with np.errstate(all="ignore"):  # `fit` is about to refuse a row that is not finite.
         products = x[:asking] @ x.T
         # This is ‖a − b‖² less ‖a‖², which is the same for all of a's neighbours b.
-        distances = _squared_norms(x) - 2 * (products.toarray() if is_sparse(x) else products)
+        distances = squared_norms(x) - 2 * (products.toarray() if is_sparse(x) else products)
     np.fill_diagonal(distances, np.inf)
 
     def difference(own: Array, other: Array) -> float:
@@ -147,7 +148,7 @@ def lower_lrs(lr: float) -> list[float]:
 def _sizes(layers: tuple[Layer, ...], rows: Rows) -> Array:
     """‖x‖² of each row, with the bias's input of 1, times its weight."""
     with np.errstate(all="ignore"):
-        sizes = _squared_norms(rows.inputs) + 1
+        sizes = squared_norms(rows.inputs) + 1
         if len(layers) > 1 and not rows.classifies:
             # Large targets need large output weights, which lengthen the hidden layers' steps.
             sizes += np.square(rows.targets, dtype=float).reshape(len(sizes), -1).mean(1)
@@ -155,11 +156,6 @@ def _sizes(layers: tuple[Layer, ...], rows: Rows) -> Array:
             sizes *= rows.sample_weight
     # `fit` is about to refuse rows without a size, and it names the cell.
     return np.asarray(sizes) if np.isfinite(sizes).all() else np.ones(len(sizes))
-
-
-def _squared_norms(x: Any) -> Array:
-    squares = np.ravel(x.multiply(x).sum(1)) if is_sparse(x) else np.einsum("ij,ij->i", x, x)
-    return np.asarray(squares, float)
 
 
 def _unevenness(rows: Rows, batch_size: int) -> float:
